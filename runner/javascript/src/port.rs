@@ -1,0 +1,81 @@
+//! The guest's end of the stream.
+
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
+
+use loadline_wire::{Bytes, BytesMut, Call, Denial, Ending, Frame, FrameError, Inward, OUTPUT_LIMIT, Outward, Stream};
+
+/// All that the guest can reach. When the stream ends, `send` and `receive` halt.
+pub trait Outside {
+    fn send(&self, bytes: &[u8]);
+    /// Returns the count of bytes read, or 0 once `patience` has passed.
+    fn receive(&self, buffer: &mut [u8], patience: Option<Duration>) -> usize;
+    /// A monotonic clock.
+    fn now(&self) -> Duration;
+    fn halt(&self) -> !;
+}
+
+const READ_BYTES: usize = 32 << 10;
+
+pub struct Port {
+    pub outside: Box<dyn Outside>,
+    input: RefCell<BytesMut>,
+    /// What stdout and stderr may still send.
+    room: [Cell<usize>; 2],
+}
+
+impl Port {
+    pub fn new(outside: Box<dyn Outside>) -> Self {
+        Self { outside, input: RefCell::default(), room: [(); 2].map(|()| Cell::new(OUTPUT_LIMIT + 1)) }
+    }
+
+    /// Unbuffered, so that what was printed before a deadline is never lost.
+    pub fn print(&self, stream: Stream, bytes: &[u8]) {
+        let room = &self.room[stream as usize];
+        let kept = &bytes[..bytes.len().min(room.get())];
+        room.set(room.get() - kept.len());
+        if !kept.is_empty() {
+            let _ = self.send(&Frame { head: Outward::Output(stream), body: Bytes::copy_from_slice(kept) });
+        }
+    }
+
+    pub fn call(&self, call: Call, body: Bytes) {
+        let id = call.id;
+        if self.send(&Frame { head: Outward::Call(call), body }).is_err() {
+            let _ = self.send(&Outward::Denied { id, denial: Denial::TooLarge }.into());
+        }
+    }
+
+    pub fn exit(&self, ending: Ending) -> ! {
+        let _ = self.send(&Outward::Exit(ending).into());
+        self.outside.halt()
+    }
+
+    /// Returns `None` when `patience` passes with nothing to read.
+    pub fn receive(&self, patience: Option<Duration>) -> Option<Frame<Inward>> {
+        let mut input = self.input.borrow_mut();
+        loop {
+            match Frame::decode(&mut input) {
+                Ok(None) => {}
+                Ok(frame) => return frame,
+                Err(_) => self.outside.halt(),
+            }
+            let filled = input.len();
+            input.resize(filled + READ_BYTES, 0);
+            let count = self.outside.receive(&mut input[filled..], patience);
+            input.truncate(filled + count);
+            if count == 0 {
+                return None;
+            }
+        }
+    }
+
+    fn send(&self, frame: &Frame<Outward>) -> Result<(), FrameError> {
+        let mut bytes = BytesMut::new();
+        frame.encode(&mut bytes)?;
+        self.outside.send(&bytes);
+        Ok(())
+    }
+}

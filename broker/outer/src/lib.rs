@@ -1,0 +1,23 @@
+//! The broker's outer half: it judges each call again, spends the budget, adds the credential and calls the API.
+//!
+//! ```text
+//! GrantProfile + Secret ── Grant ── Broker (one for each run) ── Trace ── calls summary, advice
+//! ```
+
+mod advisor;
+mod broker;
+mod budget;
+mod credential;
+mod grant;
+mod headers;
+mod pause;
+mod terms;
+mod trace;
+mod upstream;
+
+pub use advisor::{Advised, merge_findings};
+pub use broker::{Broker, Caller};
+pub use grant::{Grant, Profile, ProfileError};
+pub use terms::Terms;
+pub use trace::{CallCount, Trace};
+pub use upstream::{Http, UpstreamError};

@@ -1,0 +1,7 @@
+#![cfg(test)]
+
+mod credentials;
+mod harness;
+mod limits;
+mod profiles;
+mod upstreams;

@@ -1,0 +1,71 @@
+//! The file that the chart renders from its values. `charts/loadline/values.yaml` explains each setting.
+
+use std::{collections::BTreeMap, fs};
+
+use anyhow::Context;
+use k8s_openapi::api::core::v1::ResourceRequirements;
+use loadline_api::Tier;
+use loadline_sandbox::{
+    PoolSize,
+    providers::{MemoryMib, pod::PodSettings},
+};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Config {
+    pub metrics_port: u16,
+    pub minimum_isolation: Option<Tier>,
+    pub limits: Limits,
+    pub tiers: Tiers,
+    pub runtimes: BTreeMap<String, Runtime>,
+    pub pods: PodSettings,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Limits {
+    pub max_timeout_seconds: u64,
+    pub max_queue_seconds: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tiers {
+    pub process: ProcessTier,
+    pub container: PodTier,
+    pub kernel: PodTier,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ProcessTier {
+    pub enabled: bool,
+    pub max_runs: usize,
+    #[serde(rename = "memoryMiB")]
+    pub memory: MemoryMib,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PodTier {
+    pub enabled: bool,
+    pub runtime_class_name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Runtime {
+    pub image: String,
+    #[serde(rename = "memoryMiB")]
+    pub memory: MemoryMib,
+    pub resources: ResourceRequirements,
+    pub pool: PoolSize,
+}
+
+impl Config {
+    pub fn load(path: &str) -> anyhow::Result<Self> {
+        let text = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
+        serde_yaml::from_str(&text).with_context(|| format!("{path} is not a valid configuration"))
+    }
+}

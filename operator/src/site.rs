@@ -1,0 +1,60 @@
+//! The pools that the configuration asks for.
+
+use std::sync::Arc;
+
+use futures::{FutureExt, future::BoxFuture};
+use loadline_api::Tier;
+use loadline_sandbox::{
+    Pool, PoolSize, Provider, Rules,
+    providers::{
+        pod::{Fleet, PodProvider, PodShape},
+        wasm::WasmProvider,
+    },
+};
+
+use crate::config::Config;
+
+pub struct Site {
+    pub rules: Rules,
+    /// One for each of the rules' offers.
+    pub pools: Vec<Pool>,
+}
+
+/// These keep the pools full. Only a leader runs them.
+pub type PoolTasks = Vec<BoxFuture<'static, ()>>;
+
+impl Site {
+    pub fn new(config: &Config, fleet: &Arc<Fleet>) -> anyhow::Result<(Self, PoolTasks)> {
+        let mut providers: Vec<(Arc<dyn Provider>, PoolSize)> = vec![];
+        let process = &config.tiers.process;
+        if process.enabled {
+            providers.push((
+                Arc::new(WasmProvider::new(process.memory, None)?),
+                PoolSize { warm: 0, max: process.max_runs },
+            ));
+        }
+        let pod_tiers = [(Tier::Container, &config.tiers.container), (Tier::Kernel, &config.tiers.kernel)];
+        for (tier, settings) in pod_tiers.into_iter().filter(|(_, settings)| settings.enabled) {
+            for (name, runtime) in &config.runtimes {
+                let shape = PodShape {
+                    tier,
+                    runtime_class: Some(settings.runtime_class_name.clone()).filter(|name| !name.is_empty()),
+                    runtime: name.clone(),
+                    image: runtime.image.clone(),
+                    memory: runtime.memory,
+                    resources: runtime.resources.clone(),
+                };
+                providers.push((Arc::new(PodProvider { fleet: fleet.clone(), shape }), runtime.pool));
+            }
+        }
+        let offers = providers.iter().map(|(provider, _)| provider.offer()).collect();
+        let rules =
+            Rules { offers, floor: config.minimum_isolation, max_timeout_seconds: config.limits.max_timeout_seconds };
+        let (pools, tasks) = providers
+            .into_iter()
+            .map(|(provider, size)| Pool::new(provider, size))
+            .map(|(pool, task)| (pool, task.boxed()))
+            .unzip();
+        Ok((Self { rules, pools }, tasks))
+    }
+}

@@ -1,0 +1,197 @@
+//! Sandboxes that wait, already started and proved. They know no grant, so any run can take any of them.
+
+mod turns;
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use loadline_api::{Refusal, RefusalReason};
+use serde::Deserialize;
+use tokio::{
+    sync::{Semaphore, mpsc, oneshot, watch},
+    task::JoinSet,
+    time::{Instant, MissedTickBehavior, interval},
+};
+use turns::Turns;
+
+use crate::{OpenError, Provider, Sandbox};
+
+/// Also how soon a pool refills. It waits for the tick so that starting a pod does not slow the run that took one.
+const TICK: Duration = Duration::from_millis(100);
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PoolSize {
+    /// Sandboxes kept waiting.
+    pub warm: usize,
+    /// Sandboxes in all: starting, waiting and in use.
+    pub max: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PoolState {
+    pub warm_target: usize,
+    pub idle: usize,
+    pub starting: usize,
+    pub busy: usize,
+    pub queued: usize,
+    /// Why sandboxes are not opening, until one does.
+    pub trouble: Option<String>,
+}
+
+type Waiter = oneshot::Sender<Result<Sandbox, Refusal>>;
+
+pub struct Pool {
+    requests: mpsc::UnboundedSender<(String, Waiter)>,
+    state: watch::Receiver<PoolState>,
+}
+
+impl Pool {
+    /// The future keeps the pool. Dropping it destroys every sandbox that no run has taken.
+    pub fn new(provider: Arc<dyn Provider>, size: PoolSize) -> (Self, impl Future<Output = ()> + Send) {
+        let ((requests, inbox), (report, state)) =
+            (mpsc::unbounded_channel(), watch::channel(PoolState { warm_target: size.warm, ..PoolState::default() }));
+        let keeper = Stock {
+            provider,
+            size,
+            report,
+            slots: Arc::new(Semaphore::new(size.max)),
+            idle: VecDeque::new(),
+            starting: JoinSet::new(),
+            waiters: Turns::default(),
+            setback: None,
+        };
+        (Self { requests, state }, keeper.keep(inbox))
+    }
+
+    /// Joins the queue at once. Dropping the future leaves it.
+    pub fn take(&self, caller: &str) -> impl Future<Output = Result<Sandbox, Refusal>> + use<> {
+        let (waiter, answer) = oneshot::channel();
+        let _ = self.requests.send((caller.to_owned(), waiter));
+        async {
+            answer.await.unwrap_or_else(|_| Err(RefusalReason::EnvironmentUnavailable.because("the pool has closed")))
+        }
+    }
+
+    pub fn state(&self) -> PoolState {
+        self.state.borrow().clone()
+    }
+}
+
+struct Stock {
+    provider: Arc<dyn Provider>,
+    size: PoolSize,
+    report: watch::Sender<PoolState>,
+    slots: Arc<Semaphore>,
+    idle: VecDeque<Sandbox>,
+    starting: JoinSet<Result<Sandbox, OpenError>>,
+    waiters: Turns<Waiter>,
+    setback: Option<Setback>,
+}
+
+/// The latest sandbox failed to open.
+struct Setback {
+    error: OpenError,
+    backoff: Duration,
+    retry_at: Instant,
+}
+
+impl Stock {
+    async fn keep(mut self, mut inbox: mpsc::UnboundedReceiver<(String, Waiter)>) {
+        let mut tick = interval(TICK);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let slots = self.slots.clone();
+        loop {
+            let is_full = slots.available_permits() == 0 && self.waiters.len() > 0;
+            let mut warm = 0;
+            tokio::select! {
+                Some((caller, waiter)) = inbox.recv() => self.waiters.push(caller, waiter),
+                Some(opened) = self.starting.join_next() => {
+                    self.receive(opened.unwrap_or_else(|_| Err(OpenError::Passing("the provider crashed".into()))));
+                }
+                _ = slots.acquire(), if is_full => {}
+                _ = tick.tick() => {
+                    self.idle.retain_mut(Sandbox::is_waiting);
+                    self.waiters.retain(|waiter| !waiter.is_closed());
+                    warm = self.size.warm;
+                }
+            }
+            self.serve();
+            self.open_up_to(warm + self.waiters.len());
+            self.report.send_modify(|state| {
+                (state.idle, state.starting, state.queued) = (self.idle.len(), self.starting.len(), self.waiters.len());
+                state.busy = (self.size.max - slots.available_permits()).saturating_sub(state.idle + state.starting);
+            });
+            // What a burst left over.
+            self.idle.truncate(self.size.warm.max(1) * 2);
+        }
+    }
+
+    fn receive(&mut self, opened: Result<Sandbox, OpenError>) {
+        note_trouble(&*self.provider, &self.report, opened.as_ref().err().map(OpenError::to_string));
+        self.setback = match opened {
+            Ok(sandbox) => {
+                self.idle.push_back(sandbox);
+                None
+            }
+            Err(error) => {
+                let backoff = self.setback.as_ref().map_or(FIRST_BACKOFF, |last| LONGEST_BACKOFF.min(last.backoff * 2));
+                Some(Setback { error, backoff, retry_at: Instant::now() + backoff })
+            }
+        };
+    }
+
+    fn serve(&mut self) {
+        while self.waiters.len() > 0
+            && let Some(mut sandbox) = self.idle.pop_front()
+        {
+            if sandbox.is_waiting()
+                && let Some(waiter) = self.waiters.pop()
+                && let Err(Ok(unwanted)) = waiter.send(Ok(sandbox))
+            {
+                self.idle.push_front(unwanted);
+            }
+        }
+        if let Some(Setback { error: OpenError::Unfit(refusal), retry_at, .. }) = &self.setback
+            && self.starting.is_empty()
+            && *retry_at > Instant::now()
+        {
+            while let Some(waiter) = self.waiters.pop() {
+                let _ = waiter.send(Err(refusal.clone()));
+            }
+        }
+    }
+
+    fn open_up_to(&mut self, wanted: usize) {
+        let wanted = match &self.setback {
+            None => wanted,
+            Some(setback) if setback.retry_at > Instant::now() => 0,
+            // One at a time until one succeeds.
+            Some(_) => wanted.min(self.idle.len() + 1),
+        };
+        while self.idle.len() + self.starting.len() < wanted
+            && let Ok(slot) = self.slots.clone().try_acquire_owned()
+        {
+            let (provider, report) = (self.provider.clone(), self.report.clone());
+            self.starting.spawn(async move {
+                let noting = provider.clone();
+                let sandbox = provider.open(&move |trouble| note_trouble(&*noting, &report, Some(trouble))).await?;
+                Ok(Sandbox { _slot: Some(slot), ..sandbox })
+            });
+        }
+    }
+}
+
+fn note_trouble(provider: &dyn Provider, report: &watch::Sender<PoolState>, trouble: Option<String>) {
+    report.send_modify(|state| {
+        if let Some(cause) = trouble.as_ref().filter(|_| state.trouble != trouble) {
+            let offer = provider.offer();
+            tracing::warn!(tier = %offer.tier, runtime = offer.runtime, cause, "a pool cannot open sandboxes");
+        }
+        state.trouble = trouble;
+    });
+}
+
+#[cfg(test)]
+pub mod tests;

@@ -1,0 +1,109 @@
+use async_trait::async_trait;
+use futures::FutureExt;
+use loadline_api::Tier;
+use parking_lot::Mutex;
+use tokio::{io::DuplexStream, time::sleep};
+
+use super::*;
+use crate::{
+    Offer, Proof, Trouble,
+    provider::{Keeper, Link},
+};
+
+impl Keeper for () {}
+
+/// A sandbox at `container`, and the runner's end of its stream.
+pub fn sandbox() -> (Sandbox, DuplexStream) {
+    let (ours, theirs) = tokio::io::duplex(1 << 16);
+    let (reader, writer) = tokio::io::split(ours);
+    let uid = uuid::Uuid::new_v4().to_string();
+    let proof =
+        Proof { provider: "test", tier: Tier::Container, evidence: [].into(), image_digest: String::new(), uid };
+    (Sandbox::new(proof, Link::new(reader, writer), ()), theirs)
+}
+
+/// Takes a second over each sandbox.
+#[derive(Default)]
+struct Slow {
+    runners: Mutex<Vec<DuplexStream>>,
+    failure: Mutex<Option<OpenError>>,
+    tries: Mutex<usize>,
+}
+
+#[async_trait]
+impl Provider for Slow {
+    fn offer(&self) -> Offer {
+        Offer { tier: Tier::Container, runtime: "javascript".into() }
+    }
+
+    async fn open(&self, _: &Trouble) -> Result<Sandbox, OpenError> {
+        *self.tries.lock() += 1;
+        sleep(Duration::from_secs(1)).await;
+        self.failure.lock().clone().map_or(Ok(()), Err)?;
+        let (sandbox, runner) = sandbox();
+        self.runners.lock().push(runner);
+        Ok(sandbox)
+    }
+}
+
+async fn settle() {
+    sleep(Duration::from_secs(60)).await;
+}
+
+async fn pool(warm: usize, max: usize, failure: Option<OpenError>) -> (Pool, Arc<Slow>) {
+    let provider = Arc::new(Slow { failure: failure.into(), ..Slow::default() });
+    let (pool, keeping) = Pool::new(provider.clone(), PoolSize { warm, max });
+    tokio::spawn(keeping);
+    settle().await;
+    (pool, provider)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_warm_sandbox_is_handed_over_at_once_and_replaced() {
+    let (pool, provider) = pool(2, 9, None).await;
+    let began = Instant::now();
+    let (first, second) = (pool.take("a").await.unwrap(), pool.take("a").await.unwrap());
+    assert_eq!(began.elapsed(), Duration::ZERO);
+    assert_ne!(first.proof.uid, second.proof.uid);
+    settle().await;
+    assert_eq!((pool.state().idle, pool.state().busy, *provider.tries.lock()), (2, 2, 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn past_the_maximum_a_run_waits_for_another_to_end() {
+    let (pool, _) = pool(0, 1, None).await;
+    let first = pool.take("a").await.unwrap();
+    let mut second = Box::pin(pool.take("a"));
+    settle().await;
+    assert!((&mut second).now_or_never().is_none());
+    drop(first);
+    assert!(second.await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sandbox_that_died_waiting_is_never_handed_over() {
+    let (pool, provider) = pool(1, 9, None).await;
+    provider.runners.lock().clear();
+    assert!(pool.take("a").await.unwrap().is_waiting());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_passing_failure_is_shown_and_backed_off_from_until_it_passes() {
+    let (pool, provider) = pool(3, 9, Some(OpenError::Passing("quota".into()))).await;
+    assert_eq!(pool.state().trouble.as_deref(), Some("quota"));
+    assert!(*provider.tries.lock() < 10);
+    let waiting = pool.take("a");
+    settle().await;
+    *provider.failure.lock() = None;
+    assert!(waiting.await.is_ok());
+    assert_eq!(pool.state().trouble, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unfit_configuration_refuses_without_a_long_wait() {
+    let refusal = RefusalReason::InsufficientIsolation.because("runc");
+    let (pool, _) = pool(1, 9, Some(refusal.clone().into())).await;
+    let began = Instant::now();
+    assert_eq!(pool.take("a").await.err(), Some(refusal));
+    assert!(began.elapsed() <= Duration::from_secs(1));
+}

@@ -1,0 +1,104 @@
+//! What a provider is: something that opens a sandbox, and returns a stream to the runner inside with its evidence.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use futures::{FutureExt, StreamExt};
+use loadline_api::{Refusal, Tier};
+use loadline_wire::{Inward, Outward, codec::Codec};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::OwnedSemaphorePermit,
+};
+use tokio_util::codec::{FramedRead, FramedWrite};
+
+#[async_trait]
+pub trait Provider: Send + Sync {
+    fn offer(&self) -> Offer;
+
+    /// Dropping the future, or the sandbox, destroys whatever was made.
+    async fn open(&self, trouble: &Trouble) -> Result<Sandbox, OpenError>;
+}
+
+/// What a provider is configured to give. Each sandbox must still prove its tier.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Offer {
+    pub tier: Tier,
+    pub runtime: String,
+}
+
+/// Told why a sandbox is slow to open, such as an image that cannot be pulled.
+pub type Trouble = dyn Fn(String) + Send + Sync;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum OpenError {
+    /// Waiting will not help: someone must change the configuration.
+    #[error("{0}")]
+    Unfit(#[from] Refusal),
+    #[error("{0}")]
+    Passing(String),
+}
+
+/// What was established about one sandbox before it could take code.
+#[derive(Clone, Debug)]
+pub struct Proof {
+    pub provider: &'static str,
+    pub tier: Tier,
+    pub evidence: BTreeMap<String, String>,
+    pub image_digest: String,
+    pub uid: String,
+}
+
+/// A provider's hold on a sandbox. Dropping it destroys the sandbox.
+#[async_trait]
+pub(crate) trait Keeper: Send + Sync {
+    fn is_alive(&self) -> bool {
+        true
+    }
+
+    /// Asked when the stream has ended without a result.
+    async fn ran_out_of_memory(&self) -> bool {
+        false
+    }
+}
+
+pub(crate) struct Link {
+    pub reader: FramedRead<Box<dyn AsyncRead + Send + Unpin>, Codec<Outward>>,
+    pub writer: FramedWrite<Box<dyn AsyncWrite + Send + Unpin>, Codec<Inward>>,
+}
+
+impl Link {
+    pub fn new(
+        reader: impl AsyncRead + Send + Unpin + 'static,
+        writer: impl AsyncWrite + Send + Unpin + 'static,
+    ) -> Self {
+        Self {
+            reader: FramedRead::new(Box::new(reader), Codec::default()),
+            writer: FramedWrite::new(Box::new(writer), Codec::default()),
+        }
+    }
+}
+
+/// It cannot be cloned, and running code consumes it.
+pub struct Sandbox {
+    pub(crate) proof: Proof,
+    pub(crate) link: Link,
+    pub(crate) keeper: Box<dyn Keeper>,
+    /// Its place in a pool's count.
+    pub(crate) _slot: Option<OwnedSemaphorePermit>,
+}
+
+impl Sandbox {
+    pub(crate) fn new(proof: Proof, link: Link, keeper: impl Keeper + 'static) -> Self {
+        Self { proof, link, keeper: Box::new(keeper), _slot: None }
+    }
+
+    pub fn proof(&self) -> &Proof {
+        &self.proof
+    }
+
+    /// A waiting runner is silent, so anything to read means that it has gone.
+    pub(crate) fn is_waiting(&mut self) -> bool {
+        self.keeper.is_alive() && self.link.reader.next().now_or_never().is_none()
+    }
+}

@@ -1,0 +1,151 @@
+//! The runner pods of one operator process: one watch for them all, and their deletion.
+
+use std::{collections::HashMap, io, pin::pin, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams},
+    runtime::{WatchStreamExt, watcher},
+};
+use loadline_wire::link::Identity;
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::timeout};
+use tokio_util::task::TaskTracker;
+
+use super::{PodSettings, manifest::OWNER_LABEL};
+use crate::provider::Keeper;
+
+/// How long the kubelet gets to say why a pod died.
+const POST_MORTEM_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Fleet {
+    pub(super) client: Client,
+    pub(super) api: Api<Pod>,
+    pub(super) settings: PodSettings,
+    pub(super) owner: String,
+    pub(super) identity: Identity,
+    held: Mutex<HashMap<String, watch::Sender<Sighting>>>,
+    deletions: TaskTracker,
+}
+
+#[derive(Clone)]
+pub(super) enum Sighting {
+    NotYet,
+    Seen(Arc<Pod>),
+    Gone,
+}
+
+impl Fleet {
+    pub fn new(client: Client, settings: PodSettings, owner: String) -> io::Result<Arc<Self>> {
+        let api = Api::namespaced(client.clone(), &settings.namespace);
+        let (identity, deletions) = (Identity::generate()?, TaskTracker::new());
+        deletions.close();
+        Ok(Arc::new(Self { client, api, settings, owner, identity, held: Mutex::default(), deletions }))
+    }
+
+    /// Must run for as long as pods are wanted.
+    pub async fn watch(self: Arc<Self>) {
+        let ours = watcher::Config::default().labels(&format!("{OWNER_LABEL}={}", self.owner));
+        let mut events = pin!(watcher(self.api.clone(), ours).default_backoff());
+        while let Some(event) = events.next().await {
+            let (name, sighting) = match event {
+                Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod))
+                    if pod.metadata.deletion_timestamp.is_none() =>
+                {
+                    (pod.name_any(), Sighting::Seen(pod.into()))
+                }
+                Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod) | watcher::Event::Delete(pod)) => {
+                    (pod.name_any(), Sighting::Gone)
+                }
+                Ok(_) => continue,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot watch runner pods");
+                    continue;
+                }
+            };
+            if let Some(holder) = self.held.lock().get(&name) {
+                holder.send_replace(sighting);
+            }
+        }
+    }
+
+    /// Deletes the pods that nobody holds: this process's, and those of any operator that `is_gone`.
+    pub async fn reap<F: Future<Output = bool>>(&self, is_gone: impl Fn(String) -> F) -> kube::Result<()> {
+        let mut verdicts = HashMap::new();
+        for pod in self.api.list_metadata(&ListParams::default().labels(OWNER_LABEL)).await? {
+            let owner = pod.labels().get(OWNER_LABEL).cloned().unwrap_or_default();
+            let is_stray = match verdicts.get(&owner) {
+                _ if owner == self.owner => !self.held.lock().contains_key(&pod.name_any()),
+                Some(&verdict) => verdict,
+                None => *verdicts.entry(owner.clone()).or_insert(is_gone(owner).await),
+            };
+            if is_stray {
+                delete(self.api.clone(), pod.name_any()).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the deletions under way.
+    pub async fn settle(&self) {
+        self.deletions.wait().await;
+    }
+
+    /// Taken before the pod is created, so that no outcome of the request leaves a pod behind.
+    pub(super) fn hold(self: &Arc<Self>, name: String) -> Held {
+        let (sender, sighting) = watch::channel(Sighting::NotYet);
+        self.held.lock().insert(name.clone(), sender);
+        Held { fleet: self.clone(), name, sighting }
+    }
+}
+
+/// Both containers exit when the link closes, so there is nothing to wait for. The reaper covers a failure here.
+async fn delete(api: Api<Pod>, name: String) {
+    let _ = api.delete(&name, &DeleteParams::default().grace_period(0)).await;
+}
+
+pub(super) struct Held {
+    fleet: Arc<Fleet>,
+    pub name: String,
+    pub sighting: watch::Receiver<Sighting>,
+}
+
+pub(super) fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten())
+}
+
+/// Why each container that has stopped did so.
+fn stop_reasons(pod: &Pod) -> impl Iterator<Item = &str> {
+    containers(pod).filter_map(|container| container.state.as_ref()?.terminated.as_ref()?.reason.as_deref())
+}
+
+#[async_trait]
+impl Keeper for Held {
+    /// A node that has gone silent closes no connection, but its pods stop being Ready.
+    fn is_alive(&self) -> bool {
+        let Sighting::Seen(pod) = &*self.sighting.borrow() else { return false };
+        let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+            && pod.spec.as_ref().is_some_and(|spec| spec.ephemeral_containers.is_none())
+    }
+
+    async fn ran_out_of_memory(&self) -> bool {
+        let killed = |sighting: &Sighting| matches!(sighting, Sighting::Seen(pod) if stop_reasons(pod).any(|reason| reason == "OOMKilled"));
+        let settled = |sighting: &Sighting| match sighting {
+            Sighting::Seen(pod) => killed(sighting) || stop_reasons(pod).count() == containers(pod).count(),
+            _ => true,
+        };
+        let mut sighting = self.sighting.clone();
+        matches!(timeout(POST_MORTEM_PATIENCE, sighting.wait_for(settled)).await, Ok(Ok(last)) if killed(&last))
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.fleet.held.lock().remove(&self.name);
+        self.fleet.deletions.spawn(delete(self.fleet.api.clone(), self.name.clone()));
+    }
+}

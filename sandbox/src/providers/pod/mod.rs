@@ -1,0 +1,182 @@
+//! Runner pods: `container` on runc, `kernel` on gVisor.
+
+mod fleet;
+mod manifest;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+pub use fleet::Fleet;
+use fleet::{Held, Sighting, containers};
+use k8s_openapi::api::{core::v1::Pod, node::v1::RuntimeClass};
+use kube::{
+    Api, ResourceExt,
+    api::{LogParams, PostParams},
+};
+use loadline_api::RefusalReason::EnvironmentUnavailable;
+use loadline_wire::link;
+pub use manifest::{PodSettings, PodShape};
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    Offer, OpenError, Proof, Provider, Sandbox, Trouble,
+    evidence::{self, Handler},
+    provider::Link,
+};
+
+/// Long enough for a new node to join and pull a large image.
+const START_PATIENCE: Duration = Duration::from_secs(540);
+const LINK_PATIENCE: Duration = Duration::from_secs(20);
+
+pub struct PodProvider {
+    pub fleet: Arc<Fleet>,
+    pub shape: PodShape,
+}
+
+#[async_trait]
+impl Provider for PodProvider {
+    fn offer(&self) -> Offer {
+        Offer { tier: self.shape.tier, runtime: self.shape.runtime.clone() }
+    }
+
+    async fn open(&self, trouble: &Trouble) -> Result<Sandbox, OpenError> {
+        let Self { fleet, shape } = self;
+        let mut held =
+            fleet.hold(format!("{}-{}-{:012x}", shape.runtime, shape.tier, uuid::Uuid::new_v4().as_u128() >> 80));
+        let asked = manifest::pod(&fleet.settings, shape, &held.name, &fleet.owner, &fleet.identity.certificate());
+        let created = fleet.api.create(&PostParams::default(), &asked).await.map_err(creation_error)?;
+        check_unaltered(&asked, &created)?;
+        let handler = self.handler(&created).await?;
+
+        let late = |what: &str| OpenError::Passing(what.to_owned());
+        let (pod, address) = timeout(START_PATIENCE, started(&mut held, trouble))
+            .await
+            .map_err(|_| late("a runner pod took too long to start"))??;
+        check_unaltered(&asked, &pod)?;
+        let linked = timeout(LINK_PATIENCE, self.link(&held.name, address)).await;
+        let mut link = linked.map_err(|_| {
+            late("a runner pod's sidecar did not answer: check that the operator can reach pods on port 7466")
+        })??;
+        let probe = evidence::greeting(&mut link, &shape.image).await?;
+
+        let handler = Handler { is_gvisor: fleet.settings.gvisor_handlers.contains(&handler), name: &handler };
+        let (tier, evidence) = evidence::judge(shape.tier, &handler, probe)?;
+        let image =
+            containers(&pod).find(|container| container.name == manifest::RUNNER).map_or("", |runner| &runner.image_id);
+        let image_digest = image.rsplit('@').next().unwrap_or_default().to_owned();
+        let proof = Proof { provider: "pod", tier, evidence, image_digest, uid: pod.uid().unwrap_or_default() };
+        Ok(Sandbox::new(proof, link, held))
+    }
+}
+
+impl PodProvider {
+    async fn handler(&self, pod: &Pod) -> Result<String, OpenError> {
+        let Some(class) = pod.spec.as_ref().and_then(|spec| spec.runtime_class_name.as_ref()) else {
+            return Ok("default".into());
+        };
+        let class = Api::<RuntimeClass>::all(self.fleet.client.clone()).get(class).await;
+        Ok(class.map_err(|error| passing("cannot read the RuntimeClass", &error))?.handler)
+    }
+
+    async fn link(&self, pod: &str, address: SocketAddr) -> Result<Link, OpenError> {
+        let first_line =
+            LogParams { container: Some(manifest::SIDECAR.into()), limit_bytes: Some(2048), ..LogParams::default() };
+        let certificate = loop {
+            let log = self
+                .fleet
+                .api
+                .logs(pod, &first_line)
+                .await
+                .map_err(|error| passing("cannot read a sidecar's log", &error))?;
+            match log.split_once('\n') {
+                Some((line, _)) => break line.to_owned(),
+                None => sleep(Duration::from_millis(20)).await,
+            }
+        };
+        let stream = self.fleet.identity.dial(address, &certificate).await;
+        let (reader, writer) =
+            tokio::io::split(stream.map_err(|error| OpenError::Passing(format!("cannot reach a sidecar: {error}")))?);
+        Ok(Link::new(reader, writer))
+    }
+}
+
+fn check_unaltered(asked: &Pod, stored: &Pod) -> Result<(), OpenError> {
+    let Some(what) =
+        asked.spec.as_ref().zip(stored.spec.as_ref()).map_or(Some("spec"), |(a, b)| manifest::alteration(a, b))
+    else {
+        return Ok(());
+    };
+    let fault = format!("an admission webhook changed a runner pod's {what}: exempt the sandbox namespace from it");
+    Err(EnvironmentUnavailable.because(fault).into())
+}
+
+fn passing(step: &str, error: &kube::Error) -> OpenError {
+    match error {
+        kube::Error::Api(status) => OpenError::Passing(format!("{step}: {}", status.message)),
+        _ => OpenError::Passing(format!("{step}: {error}")),
+    }
+}
+
+fn creation_error(error: kube::Error) -> OpenError {
+    let passing = passing("cannot create a runner pod", &error);
+    match error {
+        kube::Error::Api(status) if status.is_invalid() || status.message.contains("RuntimeClass") => {
+            EnvironmentUnavailable.because(passing.to_string()).into()
+        }
+        _ => passing,
+    }
+}
+
+async fn started(held: &mut Held, trouble: &Trouble) -> Result<(Arc<Pod>, SocketAddr), OpenError> {
+    loop {
+        let sighting = held.sighting.borrow_and_update().clone();
+        match sighting {
+            Sighting::NotYet => {}
+            Sighting::Gone => return Err(OpenError::Passing("a runner pod was deleted before it was ready".into())),
+            Sighting::Seen(pod) => match progress(&pod) {
+                Progress::Running(address) => return Ok((pod, address)),
+                Progress::Starting => {}
+                Progress::Stuck(cause) => trouble(format!("a runner pod cannot start: {cause}")),
+                Progress::Stopped(cause) => {
+                    return Err(OpenError::Passing(format!("a runner pod stopped before it was ready: {cause}")));
+                }
+            },
+        }
+        held.sighting.changed().await.map_err(|_| OpenError::Passing("the operator is stopping".into()))?;
+    }
+}
+
+enum Progress {
+    Starting,
+    Stuck(String),
+    Stopped(String),
+    Running(SocketAddr),
+}
+
+fn progress(pod: &Pod) -> Progress {
+    let Some(status) = &pod.status else { return Progress::Starting };
+    let cause = |reason: &Option<String>, message: &Option<String>| {
+        [reason, message].into_iter().flatten().cloned().collect::<Vec<_>>().join(": ")
+    };
+    let states = || containers(pod).filter_map(|container| container.state.as_ref());
+    let unscheduled = status
+        .conditions
+        .iter()
+        .flatten()
+        .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
+    let waiting = states()
+        .filter_map(|state| state.waiting.as_ref())
+        .find(|waiting| waiting.reason.as_deref() != Some("ContainerCreating"));
+    let address = status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()).map(|ip| SocketAddr::new(ip, link::PORT));
+    if let Some(stopped) = states().find_map(|state| state.terminated.as_ref()) {
+        Progress::Stopped(format!("exit code {}, {}", stopped.exit_code, cause(&stopped.reason, &stopped.message)))
+    } else if status.phase.as_deref() == Some("Failed") {
+        Progress::Stopped(cause(&status.reason, &status.message))
+    } else if let Some(condition) = unscheduled {
+        Progress::Stuck(cause(&condition.reason, &condition.message))
+    } else if let Some(waiting) = waiting {
+        Progress::Stuck(cause(&waiting.reason, &waiting.message))
+    } else {
+        address.filter(|_| status.phase.as_deref() == Some("Running")).map_or(Progress::Starting, Progress::Running)
+    }
+}

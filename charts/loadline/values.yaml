@@ -1,0 +1,89 @@
+# Nothing runs until a tier is enabled.
+tiers:
+  # JavaScript on wasmtime, inside the operator, beside its credentials. Not for hostile code.
+  process:
+    enabled: false
+    maxRuns: 4
+    memoryMiB: 128
+  # A pod on the nodes' ordinary runtime. It shares their kernel.
+  container:
+    enabled: false
+    # Empty for the default runtime.
+    runtimeClassName: ""
+  # A pod on gVisor. Each pod must prove that it is, or it gets no code.
+  kernel:
+    enabled: false
+    runtimeClassName: gvisor
+    # The RuntimeClass handlers that are gVisor on your nodes.
+    handlers: [runsc, gvisor]
+
+# The floor of every run in the cluster: process, container, kernel, vm, or empty for none.
+minimumIsolation: ""
+
+limits:
+  # A run that asks for longer is refused. An operator that is told to stop waits this long for its runs.
+  maxTimeoutSeconds: 300
+  # A run that has waited this long for a sandbox is refused.
+  maxQueueSeconds: 120
+
+# Each runtime has a pool of pods at each enabled pod tier.
+runtimes:
+  javascript:
+    enabled: true
+    # Empty for this release's own.
+    image: ""
+    # What the code may allocate. The container's memory limit is 1.25 times this, and 64 MiB.
+    memoryMiB: 256
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+      limits: {cpu: "1"}
+    pool:
+      # Pods kept started, connected and probed.
+      warm: 4
+      # Pods in all: starting, waiting and running code.
+      max: 32
+
+images:
+  # Where you pushed the images that `make images` builds.
+  prefix: localhost
+  # Empty for the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Each must exist in the release's namespace and in the sandboxes' namespace.
+  pullSecrets: []
+
+operator:
+  # One leads. The others wait to take over.
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    # Runs at the process tier use this memory too.
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  podAnnotations: {}
+  priorityClassName: ""
+
+sandboxes:
+  # The chart makes this namespace, and deletes it with all its pods on uninstall. Put nothing else there.
+  namespace: loadline-sandboxes
+  nodeSelector: {}
+  tolerations: []
+  sidecarResources:
+    requests: {cpu: 1m, memory: 8Mi}
+    limits: {cpu: 500m, memory: 96Mi}
+
+crds:
+  # They are upgraded with the chart and kept when it is removed. Turn this off to apply crds/ yourself.
+  install: true
+
+rbac:
+  # Adds the runner role to the built-in edit and admin, and the viewer role to view. A status holds output.
+  aggregateToDefaultRoles: false
+
+monitoring:
+  # These two need the Prometheus operator's CRDs.
+  serviceMonitor: {enabled: false, labels: {}}
+  alerts: {enabled: false, labels: {}}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}

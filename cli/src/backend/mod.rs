@@ -1,0 +1,95 @@
+//! Where a run goes: to a cluster, or to a provider on this machine.
+
+mod cluster;
+mod local;
+
+pub use cluster::{Cluster, ClusterOptions};
+use kube::ResourceExt;
+use loadline_api::{Phase, SandboxRun};
+pub use local::{Local, LocalProvider};
+use tokio_util::sync::CancellationToken;
+
+use crate::manifests::Manifests;
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Where")]
+pub struct Target {
+    /// Run on this machine, not on the cluster.
+    #[arg(long, value_name = "PROVIDER", conflicts_with_all = ["context", "kubeconfig"])]
+    pub local: Option<LocalProvider>,
+    /// With --local docker: the runtime's image, in place of this release's.
+    #[arg(long, env = "LOADLINE_IMAGE")]
+    pub image: Option<String>,
+    #[command(flatten)]
+    pub cluster: ClusterOptions,
+}
+
+pub enum Backend {
+    Cluster(Cluster),
+    Local(Box<Local>),
+}
+
+/// A run that has no final status to show.
+#[derive(Debug)]
+pub enum RunError {
+    /// Nothing ran.
+    NotCreated(anyhow::Error),
+    /// The code may have run.
+    Unknown(anyhow::Error),
+}
+
+impl From<RunError> for anyhow::Error {
+    fn from(error: RunError) -> Self {
+        let (RunError::NotCreated(error) | RunError::Unknown(error)) = error;
+        error
+    }
+}
+
+/// How a caller follows a run, and stops it.
+pub struct Control<'a> {
+    pub cancelled: &'a CancellationToken,
+    /// Told what a slow run is waiting for, when that changes.
+    pub waiting: &'a (dyn Fn(&str) + Sync),
+}
+
+impl Backend {
+    /// A local backend takes its profiles, Secrets and namespaces from `manifests`.
+    pub async fn open(target: &Target, manifests: Manifests) -> anyhow::Result<Self> {
+        Ok(match target.local {
+            Some(provider) => Self::Local(Local::new(provider, target, manifests).into()),
+            None => Self::Cluster(Cluster::connect(&target.cluster).await?),
+        })
+    }
+
+    /// Returns the run with its final status, whose tier and digests it has checked.
+    pub async fn run(&self, mut run: SandboxRun, control: &Control<'_>) -> Result<SandboxRun, RunError> {
+        // Named here rather than by the server, so that a create that is retried cannot make a second run.
+        let prefix = run.metadata.generate_name.take().unwrap_or_else(|| "run-".into());
+        run.metadata.name.get_or_insert_with(|| format!("{prefix}{:010x}", uuid::Uuid::new_v4().as_u128() >> 88));
+        let (finished, asked) = match self {
+            Self::Cluster(cluster) => {
+                let asked = run.spec.request_sha256();
+                (cluster.run(run, control).await?, asked)
+            }
+            Self::Local(local) => {
+                let run = local.adopt(run);
+                let asked = run.spec.request_sha256();
+                (local.run(run, control).await, asked)
+            }
+        };
+        let fault = match finished.checked_record() {
+            _ if finished.phase() == Some(Phase::Refused) => return Ok(finished),
+            Ok(record) if record.request_sha256 == asked => return Ok(finished),
+            Ok(_) => "its spec is not the one that was sent".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        Err(RunError::Unknown(anyhow::anyhow!("the result of {} cannot be trusted: {fault}", finished.name_any())))
+    }
+
+    /// Waits until no sandbox of this process is left.
+    pub async fn close(self) {
+        if let Self::Local(local) = self {
+            local.close().await;
+        }
+    }
+}

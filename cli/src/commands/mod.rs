@@ -1,0 +1,6 @@
+//! One module for each subcommand. Each returns its exit code.
+
+pub mod doctor;
+pub mod profile;
+pub mod report;
+pub mod run;

@@ -1,0 +1,1 @@
+console.log(`six times seven is ${6 * 7}`);

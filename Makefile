@@ -1,4 +1,4 @@
-.PHONY: test e2e lint images kind dist crds wasm
+.PHONY: test e2e bench lint images kind dist crds wasm
 
 # No cluster and no root.
 test:
@@ -8,6 +8,9 @@ test:
 # Starts a real cluster on this machine. Needs root on Debian 12, and micromamba.
 e2e:
 	tests/e2e/run
+
+bench:
+	tests/bench/run
 
 lint:
 	scripts/lint

@@ -18,7 +18,9 @@ def unlisted_api():
     api.gate.set()
     api.shutdown()
     api.server_close()
-    kubectl("-n", SYSTEM, "delete", f"grantprofile/{api.name}", f"secret/{api.name}", "--ignore-not-found", "--wait=false")
+    kubectl(
+        "-n", SYSTEM, "delete", f"grantprofile/{api.name}", f"secret/{api.name}", "--ignore-not-found", "--wait=false"
+    )
 
 
 @pytest.fixture

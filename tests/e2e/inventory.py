@@ -3,7 +3,8 @@
 import json
 import threading
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 
 from harness import NODE, resource, secret, unique
 
@@ -51,7 +52,8 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-class Inventory(ThreadingHTTPServer):
+class Inventory(ThreadingTCPServer):
+    daemon_threads = True
     request_queue_size = 256
 
     def __init__(self):
@@ -70,7 +72,7 @@ class Inventory(ThreadingHTTPServer):
     def resources(self, tenant, **overrides):
         """A Secret and a GrantProfile, both named `self.name`."""
         spec = {
-            "baseUrl": f"http://{NODE}:{self.server_port}",
+            "baseUrl": f"http://{NODE}:{self.server_address[1]}",
             "allowPlainHttp": True,
             "allowedNamespaces": [tenant.name],
             "credential": {"bearer": {"secretRef": {"name": self.name, "key": "token"}}},

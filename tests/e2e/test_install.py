@@ -73,5 +73,7 @@ def test_the_crds_read_back_as_they_are_published():
     ],
 )
 def test_the_operator_has_no_right_that_it_does_not_need(request_):
-    answer = kubectl("auth", "can-i", *request_.split(), f"--as=system:serviceaccount:{SYSTEM}:loadline-operator", check=False)
+    answer = kubectl(
+        "auth", "can-i", *request_.split(), f"--as=system:serviceaccount:{SYSTEM}:loadline-operator", check=False
+    )
     assert answer.stdout.strip() == "no"

@@ -39,7 +39,11 @@ def prometheus(tmp_path):
         "scrape_configs": [{"job_name": "loadline", "static_configs": [{"targets": targets}]}],
     }
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
-    flags = [f"--config.file={tmp_path}/config.yaml", f"--storage.tsdb.path={tmp_path}", f"--web.listen-address={ADDRESS}"]
+    flags = [
+        f"--config.file={tmp_path}/config.yaml",
+        f"--storage.tsdb.path={tmp_path}",
+        f"--web.listen-address={ADDRESS}",
+    ]
     server = subprocess.Popen(["prometheus", *flags], stderr=subprocess.DEVNULL)
     yield
     server.terminate()

@@ -113,7 +113,9 @@ def test_advice_changes_no_result_and_goes_to_whom_the_profile_says(tenant, api)
     assert [advice for advice, status in runs.items() if "findings" in status] == ["caller"]
 
     tenant.run(ONE_BY_ONE, "container", grantProfile=api.name)
-    until(lambda: [found["extraCalls"] for found in get("grantprofile", api.name)["status"].get("findings", [])] == [22])
+    until(
+        lambda: [found["extraCalls"] for found in get("grantprofile", api.name)["status"].get("findings", [])] == [22]
+    )
     assert metric("loadline_advisor_findings_total", profile=api.name, pattern="FanOut") == 3
 
 
@@ -144,7 +146,10 @@ http {
 def test_nginx_routes_every_accepted_path_as_the_broker_did(tenant, api, tmp_path):
     (tmp_path / "nginx.conf").write_text(NGINX % {"dir": tmp_path, "node": NODE})
     nginx = subprocess.Popen(["nginx", "-e", tmp_path / "log", "-c", tmp_path / "nginx.conf"])
-    pieces, chance = ["a", "b", ".", "..", "/", "\\", ";", "%", "2e", "2f", "%2e", "%2F", "%25", "%20", "%C3%A9", "@"], random.Random(1)
+    pieces, chance = (
+        ["a", "b", ".", "..", "/", "\\", ";", "%", "2e", "2f", "%2e", "%2F", "%25", "%20", "%C3%A9", "@"],
+        random.Random(1),
+    )
     paths = ["/items/" + "".join(chance.choices(pieces, k=chance.randint(1, 4))) for _ in range(2000)]
     code = f"for (const path of {json.dumps(paths)}) await host.get(path).then(console.log, () => {{}})"
     try:

@@ -37,7 +37,9 @@ def containers():
 def test_javascript_behaves_alike_everywhere(tenant, name):
     case, digests = TABLE[name], set()
     for provider in PROVIDERS:
-        status = run_on(provider, tenant.manifest(case["code"], timeoutSeconds=case.get("timeoutSeconds", 60)))["status"]
+        status = run_on(provider, tenant.manifest(case["code"], timeoutSeconds=case.get("timeoutSeconds", 60)))[
+            "status"
+        ]
         result, expected = status["result"], case.get("result", {})
         assert status["reason"] == case.get("reason", "Completed"), (provider, result)
         assert {field: result.get(field) for field in expected} == expected, provider

@@ -54,6 +54,10 @@ spec:
                         type: string
                       maxItems: 16
                       type: array
+                    description:
+                      description: What the route does. Code can read it, and the MCP server shows it to the model.
+                      maxLength: 512
+                      type: string
                     maxCallsPerRun:
                       description: Calls that one run may make on this route.
                       format: int64
@@ -303,6 +307,10 @@ spec:
                 x-kubernetes-validations:
                 - message: set exactly one of bearer, header, basic, jwt, oauth2
                   rule: '(has(self.bearer) ? 1 : 0) + (has(self.header) ? 1 : 0) + (has(self.basic) ? 1 : 0) + (has(self.jwt) ? 1 : 0) + (has(self.oauth2) ? 1 : 0) == 1'
+              description:
+                description: What the API is for. Code can read it, and the MCP server shows it to the model.
+                maxLength: 4096
+                type: string
               healthCheck:
                 description: A GET without wildcards. After a 503 the broker tries it once a second, and a 2xx ends the pause early.
                 maxLength: 256
@@ -337,7 +345,7 @@ spec:
                 - vm
                 type: string
               namespaceSelector:
-                description: Admits namespaces by their labels, besides allowedNamespaces. An empty selector admits all.
+                description: Admits namespaces by their labels, besides allowedNamespaces. It cannot be empty.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
@@ -366,6 +374,9 @@ spec:
                     description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
                     type: object
                 type: object
+                x-kubernetes-validations:
+                - message: 'an empty selector would admit every namespace: give matchLabels or matchExpressions'
+                  rule: has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0
               passHeaders:
                 description: Request headers that the code may set, such as If-Match.
                 items:

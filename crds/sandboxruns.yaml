@@ -46,6 +46,16 @@ spec:
           spec:
             description: What to run. Only cancelled and ttlSecondsAfterFinished can change.
             properties:
+              artifacts:
+                description: Paths of files to bring back, also after a failure or a timeout.
+                items:
+                  maxLength: 255
+                  type: string
+                  x-kubernetes-validations:
+                  - message: a path is relative, such as out/plot.png, with no empty part, . or .., backslash or control character
+                    rule: '!self.matches(''^/|/$|//|(^|/)[.][.]?(/|$)|[\\\\[:cntrl:]]'') && self != '''''
+                maxItems: 100
+                type: array
               cancelled:
                 description: Set it to true to stop the run. It cannot be unset.
                 type: boolean
@@ -53,6 +63,31 @@ spec:
                 description: The program, of at most 131,072 characters.
                 maxLength: 131072
                 type: string
+              files:
+                description: Files to put in the run's directory. With the code or steps they may hold 1,000,000 characters.
+                items:
+                  properties:
+                    base64:
+                      description: The content, in place of text.
+                      type: string
+                    path:
+                      description: Relative to the run's directory, such as data/sales.csv.
+                      maxLength: 255
+                      type: string
+                      x-kubernetes-validations:
+                      - message: a path is relative, such as out/plot.png, with no empty part, . or .., backslash or control character
+                        rule: '!self.matches(''^/|/$|//|(^|/)[.][.]?(/|$)|[\\\\[:cntrl:]]'') && self != '''''
+                    text:
+                      description: The content, if it is text.
+                      type: string
+                  required:
+                  - path
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give a file either text or base64
+                    rule: has(self.text) != has(self.base64)
+                maxItems: 200
+                type: array
               grantProfile:
                 description: The GrantProfile whose routes the code may call. Absent, it can call nothing.
                 maxLength: 253
@@ -61,7 +96,7 @@ spec:
                 - message: give the name of a GrantProfile, or leave grantProfile out
                   rule: self.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
               minimumIsolation:
-                description: 'The floor: the weakest sandbox this run accepts, of process < container < kernel < vm. Absent, it is kernel where that tier is enabled, else container. The profile, the namespace and the cluster can raise it.'
+                description: 'The floor: the weakest sandbox this run accepts, of process < container < kernel < vm. Absent, it is kernel where that tier is enabled, else container; in a session it is the session''s. The profile, the namespace and the cluster can raise it.'
                 enum:
                 - process
                 - container
@@ -69,10 +104,24 @@ spec:
                 - vm
                 type: string
               runtime:
-                description: What runs the code. Absent, it is javascript (QuickJS).
+                description: 'What runs the code: javascript (QuickJS), typescript, or a runtime in the chart''s values, such as python or node. Absent, it is the session''s, or else javascript.'
                 maxLength: 63
                 minLength: 1
                 type: string
+              session:
+                description: A SandboxSession of this namespace to run in. Absent, the run gets a fresh sandbox.
+                maxLength: 253
+                minLength: 1
+                type: string
+              steps:
+                description: 'In place of code: up to 20 shell commands, which share a directory and stop at the first that fails.'
+                items:
+                  maxLength: 16384
+                  minLength: 1
+                  type: string
+                maxItems: 20
+                minItems: 1
+                type: array
               timeoutSeconds:
                 description: How long the code may run, not counting the wait for a sandbox. Absent, it is 30. A run that asks for more than the cluster's maximum is refused.
                 format: int64
@@ -85,24 +134,36 @@ spec:
                 type: integer
             type: object
             x-kubernetes-validations:
-            - message: 'spec.code is missing or empty: put the program there'
-              rule: has(self.code) && self.code != ''
+            - message: 'spec.code is missing or empty: put the program there, or give steps'
+              rule: has(self.steps) || has(self.code) && self.code != ''
+            - message: 'give code or steps, not both: a program for the steps goes in files'
+              rule: '!has(self.steps) || !has(self.code)'
+            - message: 'code, steps and files are over 1,000,000 characters: fetch large data through a GrantProfile'
+              rule: '(has(self.code) ? size(self.code) : 0) + (has(self.steps) ? self.steps.map(s, size(s)).sum() : 0) + (has(self.files) ? self.files.map(f, has(f.text) ? size(f.text) : has(f.base64) ? size(f.base64) : 0).sum() : 0) <= 1000000'
+            - message: 'artifacts cannot change: create a new SandboxRun'
+              rule: '(has(oldSelf.artifacts) ? has(self.artifacts) && self.artifacts == oldSelf.artifacts : !has(self.artifacts))'
             - message: 'code cannot change: create a new SandboxRun'
               rule: '(has(oldSelf.code) ? has(self.code) && self.code == oldSelf.code : !has(self.code))'
+            - message: 'files cannot change: create a new SandboxRun'
+              rule: '(has(oldSelf.files) ? has(self.files) && self.files == oldSelf.files : !has(self.files))'
             - message: 'grantProfile cannot change: create a new SandboxRun'
               rule: '(has(oldSelf.grantProfile) ? has(self.grantProfile) && self.grantProfile == oldSelf.grantProfile : !has(self.grantProfile))'
             - message: 'minimumIsolation cannot change: create a new SandboxRun'
               rule: '(has(oldSelf.minimumIsolation) ? has(self.minimumIsolation) && self.minimumIsolation == oldSelf.minimumIsolation : !has(self.minimumIsolation))'
             - message: 'runtime cannot change: create a new SandboxRun'
               rule: '(has(oldSelf.runtime) ? has(self.runtime) && self.runtime == oldSelf.runtime : !has(self.runtime))'
+            - message: 'session cannot change: create a new SandboxRun'
+              rule: '(has(oldSelf.session) ? has(self.session) && self.session == oldSelf.session : !has(self.session))'
+            - message: 'steps cannot change: create a new SandboxRun'
+              rule: '(has(oldSelf.steps) ? has(self.steps) && self.steps == oldSelf.steps : !has(self.steps))'
             - message: 'timeoutSeconds cannot change: create a new SandboxRun'
               rule: '(has(oldSelf.timeoutSeconds) ? has(self.timeoutSeconds) && self.timeoutSeconds == oldSelf.timeoutSeconds : !has(self.timeoutSeconds))'
-            - message: 'a cancelled run cannot be resumed: create a new SandboxRun'
+            - message: 'cancelled cannot be unset: create a new SandboxRun'
               rule: '!has(oldSelf.cancelled) || !oldSelf.cancelled || has(self.cancelled) && self.cancelled'
           status:
             default:
               observedGeneration: -1
-            description: What became of the run. Only the operator writes it.
+            description: What became of the run. The operator writes all of it but the attestation.
             properties:
               attempt:
                 description: Who is running the code, and where. Present only while the phase is Running.
@@ -150,11 +211,22 @@ spec:
                   operator:
                     description: The operator process that runs it.
                     type: string
+                  previousSha256:
+                    description: In a session, the digest of the record before this one.
+                    type: string
                   provider:
                     description: What made the sandbox.
                     type: string
                   sandboxUid:
                     description: The UID of the pod, or the provider's own id for the sandbox.
+                    type: string
+                  sequence:
+                    description: In a session, this run's place in it, from 1.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  sessionUid:
+                    description: In a session, its UID.
                     type: string
                   startedAt:
                     description: MicroTime is version of Time with microsecond level precision.
@@ -171,6 +243,33 @@ spec:
                 - provider
                 - sandboxUid
                 - startedAt
+                type: object
+              attestation:
+                description: The record, signed. Only the attester writes it.
+                properties:
+                  payload:
+                    description: The statement, in base64.
+                    type: string
+                  payloadType:
+                    type: string
+                  signatures:
+                    items:
+                      properties:
+                        keyid:
+                          default: ''
+                          description: Hex SHA-256 of the raw public key. It is a hint, and decides nothing.
+                          type: string
+                        sig:
+                          description: Ed25519, in base64.
+                          type: string
+                      required:
+                      - sig
+                      type: object
+                    type: array
+                required:
+                - payload
+                - payloadType
+                - signatures
                 type: object
               calls:
                 description: The calls that the code tried, by route. It holds no path, query or body.
@@ -352,7 +451,7 @@ spec:
                 description: The cause, and what to do about it.
                 type: string
               observedGeneration:
-                description: The generation that this status is about; -1 until the operator has seen the run.
+                description: -1 until the operator has seen the run, and then absent, since no edit can outdate its status.
                 format: int64
                 type: integer
               phase:
@@ -424,6 +523,9 @@ spec:
                     - Refused
                     - Lost
                     type: string
+                  previousSha256:
+                    description: In a session, the digest of the record before this one.
+                    type: string
                   provider:
                     description: What made the sandbox.
                     type: string
@@ -437,6 +539,14 @@ spec:
                     type: string
                   sandboxUid:
                     description: The UID of the pod, or the provider's own id for the sandbox.
+                    type: string
+                  sequence:
+                    description: In a session, this run's place in it, from 1.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  sessionUid:
+                    description: In a session, its UID.
                     type: string
                   sha256:
                     description: Digest of this record without this field.
@@ -472,12 +582,46 @@ spec:
               result:
                 description: What the code did. It holds no times, so equal behaviour gives an equal digest.
                 properties:
+                  artifacts:
+                    items:
+                      properties:
+                        base64:
+                          description: The content.
+                          type: string
+                        path:
+                          type: string
+                        sha256:
+                          description: Digest of the content's own bytes.
+                          type: string
+                      required:
+                      - base64
+                      - path
+                      - sha256
+                      type: object
+                    type: array
+                  artifactsOmitted:
+                    description: The artifacts that were asked for and are not here.
+                    items:
+                      properties:
+                        path:
+                          type: string
+                        reason:
+                          description: NotFound, NotAFile, OutsideDirectory, TooLarge (for the room left in this resource), or SandboxLost.
+                          type: string
+                      required:
+                      - path
+                      - reason
+                      type: object
+                    type: array
                   exitCode:
                     description: The code's own, or 124 after a timeout, 130 when cancelled and 137 when out of memory. Absent when Lost.
                     format: int64
                     maximum: 255
                     minimum: 0
                     type: integer
+                  stateLost:
+                    description: True when this run cost its session the interpreter's variables.
+                    type: boolean
                   stderr:
                     description: The first 64 KiB of standard error.
                     type: string
@@ -496,6 +640,39 @@ spec:
                   stdoutTruncated:
                     description: Whether there was more standard output.
                     type: boolean
+                  steps:
+                    description: Each step that began. Together they keep as much output as one run does.
+                    items:
+                      properties:
+                        exitCode:
+                          description: The code's own, or 124 after a timeout, 130 when cancelled and 137 when out of memory. Absent when Lost.
+                          format: int64
+                          maximum: 255
+                          minimum: 0
+                          type: integer
+                        stderr:
+                          description: The first 64 KiB of standard error.
+                          type: string
+                        stderrBase64:
+                          description: In place of stderr, when that is not UTF-8 or is mostly control characters.
+                          type: string
+                        stderrTruncated:
+                          description: Whether there was more standard error.
+                          type: boolean
+                        stdout:
+                          description: The first 64 KiB of standard output.
+                          type: string
+                        stdoutBase64:
+                          description: In place of stdout, when that is not UTF-8 or is mostly control characters.
+                          type: string
+                        stdoutTruncated:
+                          description: Whether there was more standard output.
+                          type: boolean
+                      required:
+                      - stderrTruncated
+                      - stdoutTruncated
+                      type: object
+                    type: array
                 required:
                 - stderrTruncated
                 - stdoutTruncated
@@ -510,11 +687,14 @@ spec:
           rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || !(oldSelf.status.phase in [''Pending'']) || has(self.status) && has(self.status.phase)'
         - message: a running run can only succeed, fail or be lost
           rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || !(oldSelf.status.phase in [''Running'']) || has(self.status) && has(self.status.phase) && (self.status.phase in [''Succeeded'', ''Failed'', ''Lost''] || self.status.phase == ''Running'' && self.status.attempt.id == oldSelf.status.attempt.id)'
-        - message: a finished run's phase, result, calls and record cannot change
+        - message: 'once finished, these cannot change: phase, reason, isolation, result, calls, record'
           rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || !(oldSelf.status.phase in [''Succeeded'', ''Failed'', ''Refused'', ''Lost'']) || has(self.status) && (has(oldSelf.status.phase) ? has(self.status.phase) && self.status.phase == oldSelf.status.phase : !has(self.status.phase)) && (has(oldSelf.status.reason) ? has(self.status.reason) && self.status.reason == oldSelf.status.reason : !has(self.status.reason)) && (has(oldSelf.status.isolation) ? has(self.status.isolation) && self.status.isolation == oldSelf.status.isolation : !has(self.status.isolation)) && (has(oldSelf.status.result) ? has(self.status.result) && self.status.result == oldSelf.status.result : !has(self.status.result)) && (has(oldSelf.status.calls) ? has(self.status.calls) && self.status.calls == oldSelf.status.calls : !has(self.status.calls)) && (has(oldSelf.status.record) ? has(self.status.record) && self.status.record == oldSelf.status.record : !has(self.status.record))'
     selectableFields:
     - jsonPath: .status.phase
     - jsonPath: .spec.ttlSecondsAfterFinished
+    - jsonPath: .spec.session
+    - jsonPath: .status.record.version
+    - jsonPath: .status.attestation.payloadType
     served: true
     storage: true
     subresources:

@@ -1,7 +1,8 @@
 # What JavaScript does, on every provider. `make test` runs it on wasm, and `make e2e` on all of them, where each
 # case must also have one resultSha256 everywhere.
 #
-# `result` holds fields of status.result, and `stderrHas` texts that stderr contains. The reason defaults to Completed.
+# `spec` holds further fields of the run, `result`
+# fields of status.result, and `stderrHas` texts that stderr contains. The reason defaults to Completed.
 
 prints:
   code: console.log(6 * 7); console.error("note")
@@ -166,3 +167,51 @@ mathematics agrees everywhere:
 the clock is the real one:
   code: console.log(new Date().getUTCFullYear() >= 2026, performance.now() < 60000)
   result: {stdout: "true true\n"}
+
+an exit code that is no number is an error:
+  code: process.exit("boom")
+  reason: NonZeroExit
+  stderrHas: [TypeError]
+
+a decoder holds a split character for the next piece:
+  code: |
+    const bytes = new TextEncoder().encode("a🐙"), decoder = new TextDecoder();
+    console.log(decoder.decode(bytes.subarray(0, 3), { stream: true }) + "|" + decoder.decode(bytes.subarray(3)));
+  result: {stdout: "a|🐙\n"}
+
+typescript runs without its types:
+  spec: {runtime: typescript}
+  code: |
+    import type { Never } from "nowhere";
+    enum Size { Small = 1, Large }
+    class Box<T> { constructor(private readonly item: T) {} get(): T { return this.item } }
+    const size = await Promise.resolve(new Box<Size>(Size.Large).get() satisfies number);
+    console.log(size, Size[size]);
+  result: {stdout: "2 Large\n"}
+
+a typescript error names its own line:
+  spec: {runtime: typescript}
+  code: "interface A {\n  a: 1;\n}\ntype B = A;\n\nconst b: B = null!; const c = 1;\nconsole.log(b.a);"
+  reason: NonZeroExit
+  stderrHas: [TypeError, "script.ts:7"]
+
+a typescript syntax error names its line:
+  spec: {runtime: typescript}
+  code: "let a: number;\nlet b: = 1;"
+  reason: NonZeroExit
+  stderrHas: [SyntaxError, "script.ts:2"]
+
+files come in and artifacts survive a timeout:
+  spec:
+    files: [{path: in/a.txt, text: hi}, {path: b.bin, base64: /w==}]
+    artifacts: [out.txt, none.txt]
+  code: files.write("out.txt", files.read("in/a.txt") + files.readBytes("b.bin")[0]); for (;;) {}
+  timeoutSeconds: 1
+  reason: TimedOut
+  result:
+    artifacts: [{path: out.txt, base64: aGkyNTU=, sha256: 12f7c19b384c695b439f5fbce96f13b30c4ae100be37256877beff4289a34d12}]
+    artifactsOmitted: [{path: none.txt, reason: NotFound}]
+
+a guest can list its grant:
+  code: console.log(await host.routes())
+  result: {stdout: "{ routes: [] }\n"}

@@ -8,6 +8,8 @@ use k8s_openapi::{
 pub const FINISHED: &str = "Finished";
 pub const SUCCEEDED: &str = "Succeeded";
 pub const READY: &str = "Ready";
+/// Set by the attester once it has looked at a record: True if it signed it.
+pub const ATTESTED: &str = "Attested";
 /// To kstatus, still in progress.
 pub const RECONCILING: &str = "Reconciling";
 /// To kstatus, failed.

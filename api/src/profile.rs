@@ -27,6 +27,9 @@ pub const MAX_ROUTE_LEN: usize = 256;
 ))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 pub struct ProfileSpec {
+    /// What the API is for. Code can read it, and the MCP server shows it to the model.
+    #[schemars(length(max = 4096))]
+    pub description: Option<String>,
     /// Where the API is. It may have a path prefix, such as https://inventory.example.com/v2.
     #[schemars(length(max = 1024))]
     pub base_url: String,
@@ -38,7 +41,7 @@ pub struct ProfileSpec {
     /// Namespaces whose runs may use this profile. With neither this nor namespaceSelector, none may.
     #[schemars(length(max = 1024), inner(length(max = 63)))]
     pub allowed_namespaces: Option<Vec<String>>,
-    /// Admits namespaces by their labels, besides allowedNamespaces. An empty selector admits all.
+    /// Admits namespaces by their labels, besides allowedNamespaces. It cannot be empty.
     pub namespace_selector: Option<LabelSelector>,
     /// Raises the floor of every run that uses this profile.
     pub minimum_isolation: Option<Tier>,
@@ -89,6 +92,9 @@ pub struct Allow {
     /// A method and a path, such as GET /items/*. A * stands for one whole segment.
     #[schemars(length(max = MAX_ROUTE_LEN))]
     pub route: String,
+    /// What the route does. Code can read it, and the MCP server shows it to the model.
+    #[schemars(length(max = 512))]
+    pub description: Option<String>,
     /// The query parameters that may be sent. Absent, none may.
     #[schemars(length(max = 128), inner(length(min = 1, max = 128)))]
     pub query: Option<Vec<String>>,

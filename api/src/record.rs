@@ -34,6 +34,12 @@ pub struct Placement {
     /// Digest of the profile's spec when the run started.
     pub grant_sha256: Option<String>,
     pub started_at: MicroTime,
+    /// In a session, its UID.
+    pub session_uid: Option<String>,
+    /// In a session, this run's place in it, from 1.
+    pub sequence: Option<u64>,
+    /// In a session, the digest of the record before this one.
+    pub previous_sha256: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -73,13 +79,13 @@ impl Record {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum RecordError {
-    #[error("the run has no record")]
+    #[error("there is no record")]
     Missing,
     #[error("the record has format {0}, which this release cannot check")]
     Version(u32),
-    #[error("the record's {0} does not match the run")]
+    #[error("the record's {0} does not match")]
     Mismatch(&'static str),
-    #[error("the run had tier {isolation}, below its floor {floor}")]
+    #[error("the tier was {isolation}, below the floor {floor}")]
     BelowFloor { isolation: Tier, floor: Tier },
 }
 
@@ -91,7 +97,7 @@ impl SandboxRun {
         if record.version != RECORD_VERSION {
             return Err(RecordError::Version(record.version));
         }
-        let Placement { isolation, floor, grant_profile, .. } = &record.placement;
+        let Placement { isolation, grant_profile, session_uid, sequence, .. } = &record.placement;
         let checks = [
             ("sha256", record.clone().sealed().sha256 == record.sha256),
             ("requestSha256", record.request_sha256 == self.spec.request_sha256()),
@@ -104,15 +110,24 @@ impl SandboxRun {
             ("reason", Some(&record.reason) == status.reason.as_ref()),
             ("isolation", Some(*isolation) == status.isolation),
             ("grantProfile", *grant_profile == self.spec.grant_profile),
+            ("session", [session_uid.is_some(), sequence.is_some()] == [self.spec.session.is_some(); 2]),
         ];
-        if let Some((field, _)) = checks.into_iter().find(|(_, holds)| !holds) {
-            return Err(RecordError::Mismatch(field));
-        }
-        // A run that states no floor is never placed below container.
-        let floor = self.spec.minimum_isolation.unwrap_or(Tier::Container).max(*floor);
-        if *isolation < floor {
-            return Err(RecordError::BelowFloor { isolation: *isolation, floor });
-        }
+        first_mismatch(checks)?;
+        // A run that states no floor is never placed below container, unless its session asked for that.
+        let unstated = if session_uid.is_some() { Tier::Process } else { Tier::Container };
+        record.placement.check_floor(self.spec.minimum_isolation.unwrap_or(unstated))?;
         Ok(record)
+    }
+}
+
+pub(crate) fn first_mismatch(checks: impl IntoIterator<Item = (&'static str, bool)>) -> Result<(), RecordError> {
+    checks.into_iter().find(|(_, holds)| !holds).map_or(Ok(()), |(field, _)| Err(RecordError::Mismatch(field)))
+}
+
+impl Placement {
+    /// The tier must meet both the recorded floor and `asked`.
+    pub fn check_floor(&self, asked: Tier) -> Result<(), RecordError> {
+        let (isolation, floor) = (self.isolation, self.floor.max(asked));
+        if isolation < floor { Err(RecordError::BelowFloor { isolation, floor }) } else { Ok(()) }
     }
 }

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::size;
+use crate::{Artifact, OmittedArtifact, size};
 
 /// Bytes kept of each output stream.
 pub const OUTPUT_LIMIT: usize = 64 << 10;
@@ -12,6 +12,21 @@ pub const OUTPUT_LIMIT: usize = 64 << 10;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunResult {
+    #[serde(flatten)]
+    pub output: Output,
+    /// Each step that began. Together they keep as much output as one run does.
+    pub steps: Option<Vec<Output>>,
+    pub artifacts: Option<Vec<Artifact>>,
+    /// The artifacts that were asked for and are not here.
+    pub artifacts_omitted: Option<Vec<OmittedArtifact>>,
+    /// True when this run cost its session the interpreter's variables.
+    pub state_lost: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Output {
     /// The code's own, or 124 after a timeout, 130 when cancelled and 137 when out of memory. Absent when Lost.
     pub exit_code: Option<u8>,
     /// The first 64 KiB of standard output.
@@ -28,7 +43,7 @@ pub struct RunResult {
     pub stderr_truncated: bool,
 }
 
-impl RunResult {
+impl Output {
     /// Keeps up to `limit` bytes of each stream.
     pub fn new(exit_code: Option<u8>, stdout: &[u8], stderr: &[u8], limit: usize) -> Self {
         let (stdout, stdout_base64, stdout_truncated) = encode(stdout, limit);
@@ -54,13 +69,13 @@ fn encode(output: &[u8], limit: usize) -> (Option<String>, Option<String>, bool)
         Err(error) if truncated && error.error_len().is_none() => str::from_utf8(&kept[..error.valid_up_to()]).ok(),
         text => text.ok(),
     };
-    match text.filter(|text| size::of_text(text) <= 2 * OUTPUT_LIMIT) {
+    match text.filter(|text| size::of_text(text) <= 2 * limit.max(1)) {
         Some(text) => (Some(text.to_owned()), None, truncated),
         None => (None, Some(BASE64_STANDARD.encode(kept)), truncated),
     }
 }
 
-fn decode(text: Option<&str>, base64: Option<&str>) -> Result<Vec<u8>, base64::DecodeError> {
+pub(crate) fn decode(text: Option<&str>, base64: Option<&str>) -> Result<Vec<u8>, base64::DecodeError> {
     base64.map_or_else(|| Ok(text.unwrap_or_default().into()), |base64| BASE64_STANDARD.decode(base64))
 }
 
@@ -100,8 +115,8 @@ mod tests {
 
     use super::*;
 
-    fn result(stdout: &[u8]) -> RunResult {
-        RunResult::new(Some(0), stdout, b"", OUTPUT_LIMIT)
+    fn result(stdout: &[u8]) -> Output {
+        Output::new(Some(0), stdout, b"", OUTPUT_LIMIT)
     }
 
     #[test]

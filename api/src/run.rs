@@ -4,11 +4,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{Calls, Finding, Phase, Placement, Record, RunResult, Tier, digest};
+use crate::{
+    Calls, Envelope, File, Finding, MAX_ARTIFACTS, MAX_FILES, MAX_PATH_LEN, MAX_STEP_LEN, MAX_STEPS, Phase, Placement,
+    Record, RunResult, Tier, digest,
+};
 
 pub const DEFAULT_RUNTIME: &str = "javascript";
 pub const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
-/// In characters. At six bytes each, and applied client-side, the largest spec still leaves room for a status.
+/// It runs in the default runtime's sandboxes, with its types stripped.
+pub const TYPESCRIPT: &str = "typescript";
+/// In characters.
 pub const MAX_CODE_LEN: usize = 128 << 10;
 
 /// What to run. Only cancelled and ttlSecondsAfterFinished can change.
@@ -18,7 +23,8 @@ pub const MAX_CODE_LEN: usize = 128 << 10;
 #[kube(group = "loadline.dev", version = "v1alpha1", kind = "SandboxRun", namespaced, status = "RunStatus")]
 #[kube(shortname = "srun", category = "loadline")]
 #[kube(doc = "Runs code at most once, in a fresh sandbox no weaker than the floor it asks for.")]
-#[kube(selectable = ".status.phase", selectable = ".spec.ttlSecondsAfterFinished")]
+#[kube(selectable = ".status.phase", selectable = ".spec.ttlSecondsAfterFinished", selectable = ".spec.session")]
+#[kube(selectable = ".status.record.version", selectable = ".status.attestation.payloadType")]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
 #[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason"))]
 #[kube(printcolumn(name = "Isolation", type_ = "string", json_path = ".status.isolation"))]
@@ -28,14 +34,28 @@ pub const MAX_CODE_LEN: usize = 128 << 10;
 #[kube(printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = 1))]
 pub struct RunSpec {
     /// The floor: the weakest sandbox this run accepts, of process < container < kernel < vm. Absent, it is kernel
-    /// where that tier is enabled, else container. The profile, the namespace and the cluster can raise it.
+    /// where that tier is enabled, else container; in a session it is the session's. The profile, the namespace and
+    /// the cluster can raise it.
     pub minimum_isolation: Option<Tier>,
-    /// What runs the code. Absent, it is javascript (QuickJS).
+    /// What runs the code: javascript (QuickJS), typescript, or a runtime in the chart's values, such as python or node.
+    /// Absent, it is the session's, or else javascript.
     #[schemars(length(min = 1, max = 63))]
     pub runtime: Option<String>,
     /// The program, of at most 131,072 characters.
     #[schemars(length(max = MAX_CODE_LEN))]
     pub code: Option<String>,
+    /// In place of code: up to 20 shell commands, which share a directory and stop at the first that fails.
+    #[schemars(length(min = 1, max = MAX_STEPS), inner(length(min = 1, max = MAX_STEP_LEN)))]
+    pub steps: Option<Vec<String>>,
+    /// Files to put in the run's directory. With the code or steps they may hold 1,000,000 characters.
+    #[schemars(length(max = MAX_FILES))]
+    pub files: Option<Vec<File>>,
+    /// Paths of files to bring back, also after a failure or a timeout.
+    #[schemars(length(max = MAX_ARTIFACTS), inner(length(max = MAX_PATH_LEN)))]
+    pub artifacts: Option<Vec<String>>,
+    /// A SandboxSession of this namespace to run in. Absent, the run gets a fresh sandbox.
+    #[schemars(length(min = 1, max = 253))]
+    pub session: Option<String>,
     /// The GrantProfile whose routes the code may call. Absent, it can call nothing.
     #[schemars(length(max = 253))]
     pub grant_profile: Option<String>,
@@ -51,10 +71,6 @@ pub struct RunSpec {
 }
 
 impl RunSpec {
-    pub fn runtime(&self) -> &str {
-        self.runtime.as_deref().unwrap_or(DEFAULT_RUNTIME)
-    }
-
     pub fn is_cancelled(&self) -> bool {
         self.cancelled == Some(true)
     }
@@ -64,12 +80,12 @@ impl RunSpec {
     }
 }
 
-/// What became of the run. Only the operator writes it.
+/// What became of the run. The operator writes all of it but the attestation.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunStatus {
-    /// The generation that this status is about; -1 until the operator has seen the run.
+    /// -1 until the operator has seen the run, and then absent, since no edit can outdate its status.
     pub observed_generation: Option<i64>,
     /// Pending and Running, then one of: Succeeded; Failed; Refused, which means that nothing ran; and Lost, which
     /// means that the code may have run, in whole or in part.
@@ -91,6 +107,8 @@ pub struct RunStatus {
     pub findings: Option<Vec<Finding>>,
     /// Digests that tie the request, the result and the calls to the sandbox. A refused run has none.
     pub record: Option<Record>,
+    /// The record, signed. Only the attester writes it.
+    pub attestation: Option<Envelope>,
     /// Finished is True in every final phase, and Succeeded tells whether that phase is Succeeded.
     pub conditions: Option<Vec<Condition>>,
 }

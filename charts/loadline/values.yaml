@@ -25,6 +25,14 @@ limits:
   maxTimeoutSeconds: 300
   # A run that has waited this long for a sandbox is refused.
   maxQueueSeconds: 120
+  # A session closes at this age, however busy it is.
+  maxSessionSeconds: 3600
+  # Past `running`, runs wait. Past `queued` or `sessions`, they are refused. A queued run counts once more for each
+  # 32 KiB of its spec.
+  perNamespace: {running: 32, queued: 2500, sessions: 8}
+  overall: {running: 128, queued: 10000, sessions: 64}
+  # The most SandboxRuns that may be stored in a namespace, such as {agents: 5000}. The namespace must exist.
+  storedRunQuotas: {}
 
 # Each runtime has a pool of pods at each enabled pod tier.
 runtimes:
@@ -32,6 +40,7 @@ runtimes:
     enabled: true
     # Empty for this release's own.
     image: ""
+    interpreter: quickjs
     # What the code may allocate. The container's memory limit is 1.25 times this, and 64 MiB.
     memoryMiB: 256
     resources:
@@ -42,6 +51,28 @@ runtimes:
       warm: 4
       # Pods in all: starting, waiting and running code.
       max: 32
+  python:
+    enabled: false
+    image: ""
+    # python, node, quickjs, or any command that takes a script's path, such as ruby or sh.
+    interpreter: python
+    # Imported while a pod waits.
+    preload: [numpy, pandas, matplotlib.pyplot]
+    # The run's files count too: /work may take half of it, and /tmp a quarter.
+    memoryMiB: 512
+    resources:
+      requests: {cpu: 50m, memory: 160Mi}
+      limits: {cpu: "1"}
+    pool: {warm: 2, max: 16}
+  node:
+    enabled: false
+    image: ""
+    interpreter: node
+    memoryMiB: 512
+    resources:
+      requests: {cpu: 20m, memory: 64Mi}
+      limits: {cpu: "1"}
+    pool: {warm: 2, max: 16}
 
 images:
   # Where you pushed the images that `make images` builds.
@@ -49,7 +80,7 @@ images:
   # Empty for the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
-  # Each must exist in the release's namespace and in the sandboxes' namespace.
+  # Each must exist in the release's namespace, the sandboxes' and the attester's.
   pullSecrets: []
 
 operator:
@@ -59,9 +90,10 @@ operator:
     requests: {cpu: 50m, memory: 64Mi}
     # Runs at the process tier use this memory too.
     limits: {memory: 1Gi}
+  podAnnotations: {}
+  # These three hold for the attester too.
   nodeSelector: {}
   tolerations: []
-  podAnnotations: {}
   priorityClassName: ""
 
 sandboxes:
@@ -72,6 +104,17 @@ sandboxes:
   sidecarResources:
     requests: {cpu: 1m, memory: 8Mi}
     limits: {cpu: 500m, memory: 96Mi}
+
+# Signs the records of finished runs and closed sessions.
+attester:
+  enabled: false
+  # A namespace of its own, which you create, and where the operator has no rights.
+  namespace: loadline-attest
+  # An existing Secret there, with the private key under key.pem. The chart never sees the key.
+  keySecret: loadline-attest-key
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {memory: 512Mi}
 
 crds:
   # They are upgraded with the chart and kept when it is removed. Turn this off to apply crds/ yourself.

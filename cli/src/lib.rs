@@ -4,6 +4,8 @@ pub mod backend;
 mod commands;
 pub mod manifests;
 mod openapi;
+mod outcome;
+mod project;
 pub mod report;
 mod terminal;
 
@@ -21,7 +23,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Run(commands::run::Run),
+    Run(Box<commands::run::Run>),
+    #[command(subcommand)]
+    Session(commands::session::Session),
+    Replay(commands::replay::Replay),
     Doctor(commands::doctor::Doctor),
     Report(commands::report::Report),
     #[command(subcommand)]
@@ -53,6 +58,8 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command) -> anyhow::Result<u8> {
     match command {
         Command::Run(run) => run.execute().await,
+        Command::Session(session) => session.execute().await,
+        Command::Replay(replay) => replay.execute().await,
         Command::Doctor(doctor) => doctor.execute().await,
         Command::Report(report) => report.execute().await,
         Command::Profile(profile) => profile.execute(),

@@ -8,8 +8,8 @@ use std::{
 
 use anyhow::{Context, anyhow, bail, ensure};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
-use loadline_api::{GrantProfile, SandboxRun};
-use serde::{Deserialize, de::DeserializeOwned};
+use loadline_api::{GrantProfile, SandboxRun, SandboxSession, crds, is_name};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 const API_VERSION: &str = "loadline.dev/v1alpha1";
@@ -19,6 +19,7 @@ const MAX_FILE_BYTES: u64 = 256 << 20;
 #[derive(Default)]
 pub struct Manifests {
     pub runs: Vec<SandboxRun>,
+    pub sessions: Vec<SandboxSession>,
     pub profiles: Vec<GrantProfile>,
     pub secrets: Vec<Secret>,
     pub namespaces: Vec<Namespace>,
@@ -84,8 +85,9 @@ impl Manifests {
         };
         let (api_version, kind) = (field("apiVersion")?, field("kind")?);
         match (api_version.as_str(), kind.as_str()) {
-            (API_VERSION, "SandboxRun") => self.runs.push(typed(document)?),
-            (API_VERSION, "GrantProfile") => self.profiles.push(typed(document)?),
+            (API_VERSION, "SandboxRun") => self.runs.push(strict(document)?),
+            (API_VERSION, "SandboxSession") => self.sessions.push(strict(document)?),
+            (API_VERSION, "GrantProfile") => self.profiles.push(strict(document)?),
             ("v1", "Namespace") => self.namespaces.push(typed(document)?),
             // The parser's own message could quote the secret.
             ("v1", "Secret") => self.secrets.push(
@@ -97,8 +99,11 @@ impl Manifests {
                     self.add(item).with_context(|| format!("item {}", index + 1))?;
                 }
             }
-            (version, kind) if version.starts_with("loadline.") || matches!(kind, "SandboxRun" | "GrantProfile") => {
-                bail!("{version} {kind} is unknown: use {API_VERSION} with SandboxRun or GrantProfile")
+            (version, kind)
+                if version.starts_with("loadline.")
+                    || matches!(kind, "SandboxRun" | "SandboxSession" | "GrantProfile") =>
+            {
+                bail!("{version} {kind} is unknown: use {API_VERSION} with SandboxRun, SandboxSession or GrantProfile")
             }
             _ => {}
         }
@@ -108,6 +113,44 @@ impl Manifests {
 
 fn typed<T: DeserializeOwned>(document: Value) -> anyhow::Result<T> {
     serde_path_to_error::deserialize(document).map_err(|error| anyhow!("{error}"))
+}
+
+/// As strict as kubectl, because a floor or a selector in the wrong place must not be passed over.
+fn strict<T: DeserializeOwned>(document: Value) -> anyhow::Result<T> {
+    let resource = typed(document.clone())?;
+    let mut unknown = vec![];
+    serde_ignored::deserialize::<_, _, T>(&document, |path| unknown.push(path.to_string().replace(".?", "")))?;
+    if let Some(path) =
+        unknown.iter().find(|path| !matches!(path.as_str(), "apiVersion" | "kind") && !path.starts_with("status."))
+    {
+        bail!("unknown field {path}: check its spelling and its indentation");
+    }
+    if let Some(name) = document["metadata"]["name"].as_str().filter(|name| !is_name(name)) {
+        bail!("metadata.name {name:?} may hold only lowercase letters, digits, - and .");
+    }
+    crds::check_bounds(&document).map_err(anyhow::Error::msg)?;
+    Ok(resource)
+}
+
+/// YAML that kubectl reads the same. It follows YAML 1.1, in which a bare `n` or `on` is a boolean and `1_0` a number.
+pub fn to_yaml(resource: &impl Serialize) -> anyhow::Result<String> {
+    fn mark(value: &mut serde_yaml::Value, marker: &str) {
+        match value {
+            serde_yaml::Value::String(text) => {
+                let is_boolean = ["y", "n", "yes", "no", "on", "off"].contains(&text.to_lowercase().as_str());
+                let is_number = text.starts_with(|first: char| first.is_ascii_digit())
+                    && text.bytes().all(|byte| byte.is_ascii_digit() || b"_:.".contains(&byte));
+                text.extend((is_boolean || is_number).then(|| format!("\0{marker}")));
+            }
+            serde_yaml::Value::Sequence(items) => items.iter_mut().for_each(|item| mark(item, marker)),
+            serde_yaml::Value::Mapping(fields) => fields.values_mut().for_each(|field| mark(field, marker)),
+            _ => {}
+        }
+    }
+    // The library has no option to quote a string, but it does quote one that holds a NUL.
+    let (mut value, marker) = (serde_yaml::to_value(resource)?, uuid::Uuid::new_v4().to_string());
+    mark(&mut value, &marker);
+    Ok(serde_yaml::to_string(&value)?.replace(&format!("\\0{marker}"), ""))
 }
 
 #[cfg(test)]
@@ -138,11 +181,19 @@ mod tests {
     }
 
     #[test]
+    fn words_that_kubectl_would_take_for_booleans_are_quoted() {
+        assert_eq!(to_yaml(&["x", "y", "On", "1_0"]).unwrap(), "- x\n- \"y\"\n- \"On\"\n- \"1_0\"\n");
+    }
+
+    #[test]
     fn a_mistake_is_named_with_its_place() {
         for (text, cause) in [
             (RUN.replace("code:", "minimumIsolaton: kernel\n  code:"), "unknown field `minimumIsolaton`"),
             (RUN.replace("code:", "timeoutSeconds: soon\n  code:"), "document 1: spec.timeoutSeconds"),
             (RUN.replace("v1alpha1", "v1"), "use loadline.dev/v1alpha1"),
+            (format!("{RUN}minimumIsolation: kernel"), "unknown field minimumIsolation"),
+            (RUN.replace("code:", "timeoutSeconds: 0\n  code:"), "spec.timeoutSeconds: the least is 1"),
+            (RUN.replace("name: a", "name: My Run"), "lowercase"),
             ("console.log(1)".into(), "not a resource"),
         ] {
             let error = format!("{:#}", codes(text.as_bytes()).unwrap_err());

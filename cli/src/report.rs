@@ -55,7 +55,7 @@ impl<'a> Shown<'a> {
         let (status, phase) =
             finished.with_context(|| format!("{name} has not finished: give runs with their status"))?;
         let mut streams = vec![];
-        if let Some(result) = &status.result {
+        if let Some(result) = status.result.as_ref().map(|result| &result.output) {
             let both = [
                 ("stdout", result.stdout_bytes()?, result.stdout_truncated),
                 ("stderr", result.stderr_bytes()?, result.stderr_truncated),
@@ -86,7 +86,12 @@ impl<'a> Shown<'a> {
 }
 
 fn compare(before: &Shown, after: &Shown) -> Option<Comparison> {
-    if before.findings.is_empty() || before.run.spec.grant_profile != after.run.spec.grant_profile {
+    let is_sound = |shown: &Shown| shown.phase == Phase::Succeeded && shown.run.checked_record().is_ok();
+    if !is_sound(before)
+        || !is_sound(after)
+        || before.findings.is_empty()
+        || before.run.spec.grant_profile != after.run.spec.grant_profile
+    {
         return None;
     }
     let (old, new) = (before.status.calls.as_ref()?, after.status.calls.as_ref()?);

@@ -29,6 +29,8 @@ fn text(bytes: &[u8]) -> &str {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Case {
     code: String,
+    #[serde(default)]
+    spec: serde_json::Map<String, Value>,
     timeout_seconds: Option<u64>,
     reason: Option<String>,
     #[serde(default)]
@@ -42,10 +44,9 @@ fn javascript_behaves_as_the_table_says() {
     for (name, case) in
         serde_yaml::from_str::<BTreeMap<String, Case>>(include_str!("../../tests/behaviour.yaml")).unwrap()
     {
-        let output = loadline(
-            &format!("run --local wasm -o json --timeout {} -", case.timeout_seconds.unwrap_or(60)),
-            &case.code,
-        );
+        let mut spec = Value::from(case.spec);
+        (spec["code"], spec["timeoutSeconds"]) = (case.code.into(), case.timeout_seconds.unwrap_or(60).into());
+        let output = loadline("run --local wasm -o json -f -", &manifest(spec));
         let status = &serde_json::from_slice::<Value>(&output.stdout).unwrap()["status"];
         let stderr = status["result"]["stderr"].as_str().unwrap_or_default();
         assert_eq!(status["reason"], case.reason.as_deref().unwrap_or("Completed"), "{name}: {stderr}");
@@ -90,6 +91,26 @@ fn runs_in_one_process_share_no_state_and_no_random_numbers() {
 }
 
 #[test]
+fn a_session_keeps_its_variables_through_errors_and_exits() {
+    let session = json!({"apiVersion": "loadline.dev/v1alpha1", "kind": "SandboxSession", "metadata": {"name": "s"}, "spec": {}});
+    let cells = ["const a = 1; class B {}", "const a = 2; class B {}; a", "null.x", "setInterval(() => console.log('left'), 1); process.exit(3)", "[a, await 'x']"];
+    let runs = cells.map(|code| manifest(json!({"code": code, "session": "s"}))).concat();
+    assert_eq!(text(&loadline("run --local wasm -f -", &format!("{session}{runs}")).stdout), "2\n[ 2, 'x' ]\n");
+}
+
+#[test]
+fn a_replay_tells_the_same_from_the_different_and_leaves_grants_alone() {
+    let replay = |flags: &str, code: &str| {
+        let run = loadline(&format!("run --local wasm -o json {flags}-"), code).stdout;
+        let replayed = loadline("replay --local wasm -f -", text(&run));
+        (text(&replayed.stdout).split(": ").nth(1).unwrap().to_owned(), replayed.status.code().unwrap())
+    };
+    assert_eq!(replay("", "console.log(1)"), ("same".into(), 0));
+    assert_eq!(replay("", "console.log(Math.random())"), ("different".into(), 1));
+    assert_eq!(replay("-f examples/advisor/profile.yaml --profile inventory ", "1"), ("not replayed".into(), 1));
+}
+
+#[test]
 fn a_report_shows_output_as_text_and_notices_tampering() {
     let run = loadline("run --local wasm -o yaml -", "console.log('<script>alert(1)</script>')").stdout;
     let page = loadline("report -f -", text(&run)).stdout;
@@ -110,6 +131,8 @@ fn profile_check_prints_the_digest_that_a_record_holds() {
     let profile = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/advisor/profile.yaml")).unwrap();
     let broken = loadline("profile check -", &profile.replace("route: GET /items/*", "route: GET /items/{id}"));
     assert!(broken.status.code() == Some(1) && text(&broken.stderr).contains("as a *"));
+    let misspelt = loadline("profile check -", &profile.replace("allowedNamespaces: [default]", "namespaceSelector: {matchLabel: {a: b}}"));
+    assert!(text(&misspelt.stderr).contains("unknown field spec.namespaceSelector.matchLabel"), "{misspelt:?}");
 }
 
 #[test]

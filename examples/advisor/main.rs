@@ -39,7 +39,8 @@ async fn main() -> anyhow::Result<()> {
             .await?;
         let (status, seen) = (run.status.clone().unwrap_or_default(), requests.swap(0, Relaxed));
         ensure!(status.phase == Some(Phase::Succeeded), "{name} did not succeed: {:?}", status.result);
-        let (answer, traced) = (status.result.and_then(|result| result.stdout), status.calls.map(|calls| calls.total));
+        let (answer, traced) =
+            (status.result.and_then(|result| result.output.stdout), status.calls.map(|calls| calls.total));
         ensure!(
             seen == expected_requests && traced == Some(seen),
             "{name}: the API saw {seen} requests, and the trace {traced:?}"

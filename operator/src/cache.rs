@@ -1,21 +1,24 @@
 //! Profiles, their Secrets and namespaces, kept current by watches, so that admitting a run costs no request.
 
-use std::{collections::HashMap, pin::pin, sync::Arc};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
-use kube::{Api, Resource, ResourceExt, core::DeserializeGuard};
-use loadline_api::{GrantProfile, SandboxRun};
+use kube::{Api, Resource, ResourceExt, api::ObjectMeta, core::DeserializeGuard};
+use loadline_api::{GrantProfile, Refusal, RefusalReason::EnvironmentUnavailable};
 use loadline_broker::Profile;
+use loadline_daemon::watch::{Change, changes};
 use loadline_sandbox::Surroundings;
 use parking_lot::RwLock;
-use tokio::sync::watch;
-
-use crate::{
-    context::Context,
-    watch::{Change, changes},
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
 };
 
+use crate::context::Context;
+
+/// How long a run waits for the profile, Secret, session or namespace that was applied along with it.
+pub const APPLY_RACE_GRACE: Duration = Duration::from_secs(3);
 const WATCHES: usize = 3;
 
 type StoredProfile = Arc<DeserializeGuard<GrantProfile>>;
@@ -44,10 +47,10 @@ struct Loaded {
 
 pub async fn keep(context: Arc<Context>) {
     let (client, cache) = (&context.client, &context.cache);
+    let credentials = format!("type!=helm.sh/release.v1,type!={}", crate::identity::SECRET_TYPE);
     tokio::join!(
         cache.mirror(changes(Api::all(client.clone()), ""), |known| &mut known.namespaces),
-        cache.mirror(changes(Api::default_namespaced(client.clone()), "type!=helm.sh/release.v1"), |known| &mut known
-            .secrets),
+        cache.mirror(changes(Api::default_namespaced(client.clone()), &credentials), |known| &mut known.secrets),
         cache.mirror(changes(Api::all(client.clone()), ""), |known| &mut known.stored_profiles),
     );
 }
@@ -80,12 +83,39 @@ impl Cache {
         receiver
     }
 
-    /// `None` while the run's namespace is newer than the cache.
-    pub fn with_surroundings<T>(&self, run: &SandboxRun, decide: impl FnOnce(&Surroundings) -> T) -> Option<T> {
+    /// `None` while the namespace is newer than the cache.
+    pub fn with_surroundings<T>(
+        &self,
+        work: &ObjectMeta,
+        profile: Option<&str>,
+        decide: impl FnOnce(&Surroundings) -> T,
+    ) -> Option<T> {
         let known = self.known.read();
-        let namespace_labels = known.namespaces.get(run.metadata.namespace.as_ref()?)?.labels();
-        let profile = run.spec.grant_profile.as_ref().and_then(|name| known.profiles.get(name));
-        Some(decide(&Surroundings { namespace_labels, profile: profile.map(|loaded| &*loaded.profile) }))
+        let namespace_labels = known.namespaces.get(work.namespace.as_ref()?)?.labels();
+        let profile = profile.and_then(|name| known.profiles.get(name)).map(|loaded| &*loaded.profile);
+        Some(decide(&Surroundings { namespace_labels, profile, session: None }))
+    }
+
+    /// Decides again on each change, while a refusal `may_pass` and the work was `seen` only moments ago.
+    pub async fn decide<T>(
+        &self,
+        work: &ObjectMeta,
+        profile: Option<&str>,
+        seen: Instant,
+        decide: impl Fn(&Surroundings) -> Result<T, Refusal>,
+        may_pass: fn(&Refusal) -> bool,
+    ) -> Result<T, Refusal> {
+        let mut changes = self.subscribe().await;
+        loop {
+            let refusal = match self.with_surroundings(work, profile, &decide) {
+                Some(Err(refusal)) if may_pass(&refusal) => refusal,
+                Some(decided) => return decided,
+                None => EnvironmentUnavailable.because("the operator has not seen this namespace yet: try again"),
+            };
+            if timeout_at(seen + APPLY_RACE_GRACE, changes.changed()).await.is_err() {
+                return Err(refusal);
+            }
+        }
     }
 
     pub fn profile_uid(&self, name: &str) -> Option<String> {

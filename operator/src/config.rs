@@ -1,6 +1,6 @@
 //! The file that the chart renders from its values. `charts/loadline/values.yaml` explains each setting.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, time::Duration};
 
 use anyhow::Context;
 use k8s_openapi::api::core::v1::ResourceRequirements;
@@ -11,11 +11,13 @@ use loadline_sandbox::{
 };
 use serde::Deserialize;
 
+use crate::tenants::Quota;
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Config {
-    pub metrics_port: u16,
     pub minimum_isolation: Option<Tier>,
+    pub attester: bool,
     pub limits: Limits,
     pub tiers: Tiers,
     pub runtimes: BTreeMap<String, Runtime>,
@@ -26,7 +28,16 @@ pub struct Config {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Limits {
     pub max_timeout_seconds: u64,
-    pub max_queue_seconds: u64,
+    max_queue_seconds: u64,
+    pub max_session_seconds: u64,
+    pub per_namespace: Quota,
+    pub overall: Quota,
+}
+
+impl Limits {
+    pub fn max_queue(&self) -> Duration {
+        Duration::from_secs(self.max_queue_seconds)
+    }
 }
 
 #[derive(Deserialize)]
@@ -57,6 +68,8 @@ pub struct PodTier {
 #[serde(deny_unknown_fields)]
 pub struct Runtime {
     pub image: String,
+    pub interpreter: String,
+    pub preload: Vec<String>,
     #[serde(rename = "memoryMiB")]
     pub memory: MemoryMib,
     pub resources: ResourceRequirements,

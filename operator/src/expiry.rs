@@ -1,40 +1,103 @@
-//! Deletes finished runs whose `ttlSecondsAfterFinished` has passed.
+//! Deletes finished runs and sessions whose `ttlSecondsAfterFinished` has passed.
+//!
+//! While the attester is enabled, that time starts once it has looked: at the run, and for a session's run also at the
+//! session's end, so that a chain is whole when it is signed.
 
 use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, Shared, WeakShared},
+};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, Preconditions},
     core::DeserializeGuard,
 };
-use loadline_api::{SandboxRun, condition::FINISHED};
+use loadline_api::{
+    SandboxRun, SandboxSession,
+    condition::{ATTESTED, FINISHED},
+};
+use loadline_daemon::watch::{Change, changes};
 use tokio::{sync::Semaphore, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    context::Context,
-    watch::{Change, changes},
-};
+use crate::{context::Context, stored::Work};
 
-const FINISHED_WITH_TTL: &str =
-    "spec.ttlSecondsAfterFinished!=,status.phase!=,status.phase!=Pending,status.phase!=Running";
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A backlog of expired runs must not crowd out new ones.
 static DELETIONS: Semaphore = Semaphore::const_new(2);
 
-pub async fn collect(context: Arc<Context>) {
-    let mut changes =
-        pin!(changes(Api::<DeserializeGuard<SandboxRun>>::all(context.client.clone()), FINISHED_WITH_TTL));
+type Start = BoxFuture<'static, Timestamp>;
+
+pub async fn collect_sessions(context: Arc<Context>) {
+    collect(&context, |session: &SandboxSession| {
+        let has_record = session.status.as_ref()?.record.is_some();
+        Some(std::future::ready(seen_at(session, context.attester && has_record)?).boxed())
+    })
+    .await;
+}
+
+pub async fn collect_runs(context: Arc<Context>) {
+    // All of a session's runs share one look-out.
+    let mut look_outs = HashMap::<String, WeakShared<Start>>::new();
+    collect(&context, |run: &SandboxRun| {
+        let record = run.status.as_ref()?.record.as_ref().filter(|_| context.attester);
+        let own = seen_at(run, record.is_some())?;
+        let Some(uid) = record.and_then(|record| record.placement.session_uid.clone()) else {
+            return Some(std::future::ready(own).boxed());
+        };
+        let look_out = look_outs.get(&uid).and_then(WeakShared::upgrade).or_else(|| {
+            let look_out = session_end(
+                Api::namespaced(context.client.clone(), &run.namespace()?),
+                run.spec.session.clone()?,
+                uid.clone(),
+            );
+            look_outs.retain(|_, look_out| look_out.upgrade().is_some());
+            look_outs.insert(uid, look_out.downgrade()?);
+            Some(look_out)
+        })?;
+        Some(look_out.map(move |end| end.max(own)).boxed())
+    })
+    .await;
+}
+
+fn seen_at(work: &impl Work, by_attester: bool) -> Option<Timestamp> {
+    let kind = if by_attester { ATTESTED } else { FINISHED };
+    Some(work.conditions().iter().find(|condition| condition.type_ == kind)?.last_transition_time.0)
+}
+
+fn session_end(sessions: Api<SandboxSession>, name: String, uid: String) -> Shared<Start> {
+    let end = async move {
+        loop {
+            match sessions
+                .get_opt(&name)
+                .await
+                .map(|found| found.filter(|session| session.uid().as_ref() == Some(&uid)))
+            {
+                Ok(None) => return Timestamp::now(),
+                Ok(Some(session)) if let Some(time) = seen_at(&session, true) => return time,
+                _ => sleep(RETRY_INTERVAL).await,
+            }
+        }
+    };
+    end.boxed().shared()
+}
+
+/// `start` gives the moment from which a resource's TTL counts, or `None` if that awaits a change to the resource.
+async fn collect<K: Work>(context: &Context, mut start: impl FnMut(&K) -> Option<Start>) {
+    let selector = format!("spec.ttlSecondsAfterFinished!=,{}", K::FINISHED);
+    let mut changes = pin!(changes(Api::<DeserializeGuard<K>>::all(context.client.clone()), &selector));
     let mut timers = HashMap::new();
     while let Some(change) = changes.next().await {
         match change {
-            Change::Present(DeserializeGuard(Ok(run))) => {
-                let timer = time_left(&run, Timestamp::now())
-                    .map(|wait| tokio::spawn(delete_after(wait, context.client.clone(), &run)));
-                timers.insert(run.uid().unwrap_or_default(), timer.map(AbortOnDropHandle::new));
+            Change::Present(DeserializeGuard(Ok(work))) => {
+                let timer = start(&work)
+                    .zip(work.ttl_seconds())
+                    .map(|(start, ttl)| tokio::spawn(delete_after(start, ttl, context.client.clone(), &work)));
+                timers.insert(work.uid().unwrap_or_default(), timer.map(AbortOnDropHandle::new));
             }
             Change::Absent(uid) => drop(timers.remove(&uid)),
             _ => {}
@@ -42,22 +105,23 @@ pub async fn collect(context: Arc<Context>) {
     }
 }
 
-fn time_left(run: &SandboxRun, now: Timestamp) -> Option<Duration> {
-    let finished = run.conditions().iter().find(|condition| condition.type_ == FINISHED)?.last_transition_time.0;
-    // A condition's time is rounded down to a second, and a run must never go early.
-    let ttl = Duration::from_secs(run.spec.ttl_seconds_after_finished?.saturating_add(1));
-    Some(ttl.saturating_sub(now.duration_since(finished).try_into().unwrap_or_default()))
-}
-
-/// Holds the run's name and version, not the run. Any edit makes the deletion fail, and starts a new timer.
-fn delete_after(wait: Duration, client: Client, run: &SandboxRun) -> impl Future<Output = ()> + use<> {
-    let (namespace, name) = (run.namespace().unwrap_or_default(), run.name_any());
-    let unchanged = Preconditions { uid: run.uid(), resource_version: run.resource_version() };
+/// Holds the resource's name and version, not the resource. Any edit makes the deletion fail, and starts a new timer.
+fn delete_after<K: Work>(
+    start: Start,
+    ttl_seconds: u64,
+    client: Client,
+    work: &K,
+) -> impl Future<Output = ()> + use<K> {
+    let (namespace, name) = (work.namespace().unwrap_or_default(), work.name_any());
+    let unchanged = Preconditions { uid: work.uid(), resource_version: work.resource_version() };
     async move {
-        sleep(wait).await;
+        let start = start.await;
+        // A condition's time is rounded down to a second, and nothing may go early.
+        let ttl = Duration::from_secs(ttl_seconds.saturating_add(1));
+        sleep(ttl.saturating_sub(Timestamp::now().duration_since(start).try_into().unwrap_or_default())).await;
+        let _turn = DELETIONS.acquire().await;
         Box::pin(async {
-            let _turn = DELETIONS.acquire().await;
-            let api = Api::<DeserializeGuard<SandboxRun>>::namespaced(client, &namespace);
+            let api = Api::<DeserializeGuard<K>>::namespaced(client, &namespace);
             while let Err(error) = api.delete(&name, &DeleteParams::default().preconditions(unchanged.clone())).await
                 && !matches!(error, kube::Error::Api(answer) if answer.is_not_found() || answer.is_conflict())
             {

@@ -1,20 +1,25 @@
 //! Loadline's operator. It watches and writes; the decisions are in `loadline-sandbox` and `loadline-broker`.
 //!
-//! A process leads at most once. When it is told to stop, or loses the Lease, it starts no more runs, lets those under
-//! way finish, and exits.
+//! A process that loses the Lease starts nothing until it has it again. One that is told to stop hands its idle
+//! sessions on, lets its runs finish, and exits.
 
 mod cache;
 mod config;
 mod context;
+mod dispatch;
 mod expiry;
+mod identity;
+mod lead;
 mod metrics;
 mod peers;
 mod profiles;
 mod report;
 mod runs;
-mod server;
+mod sessions;
 mod site;
-mod watch;
+mod stored;
+mod tenants;
+mod waiting;
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,13 +27,13 @@ use anyhow::Context as _;
 use config::Config;
 use context::Context;
 use kube_lease_manager::LeaseManagerBuilder;
-use metrics::Metrics;
+use loadline_daemon::{server, watch};
+use sessions::Sessions;
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
     time::{sleep, timeout},
 };
-use tracing_subscriber::{filter::Targets, prelude::*};
 
 const LEASE: &str = "loadline-operator";
 const LEASE_SECONDS: u64 = 10;
@@ -39,15 +44,11 @@ const TIDY_PATIENCE: Duration = Duration::from_secs(5);
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    // Libraries log objects that they cannot parse, and those hold code and output.
-    let ours = Targets::new().with_target("loadline", tracing::Level::INFO);
-    tracing_subscriber::fmt().json().flatten_event(true).with_target(false).finish().with(ours).init();
-
+    loadline_daemon::start_logging();
     let config = Config::load(&std::env::args().nth(1).context("usage: loadline-operator CONFIG.yaml")?)?;
     let mut terminate = signal(SignalKind::terminate())?;
     let client = kube::Client::try_default().await?;
-    let metrics = Arc::new(Metrics::new()?);
-    let (context, pools) = Context::new(client.clone(), &config, metrics.clone())?;
+    let (context, pools) = Context::new(client.clone(), &config).await?;
 
     let lease = LeaseManagerBuilder::new(client, LEASE).with_identity(&context.peers.me).with_duration(LEASE_SECONDS);
     let lease = lease
@@ -56,54 +57,71 @@ async fn main() -> anyhow::Result<()> {
         .build()
         .await?;
     let (mut is_leader, leasing) = lease.watch().await;
-    tokio::spawn(server::serve(server::listen(config.metrics_port).await?, context.clone()));
+    let scraped = context.clone();
+    server::start(move || scraped.metrics.gather(&scraped)).await?;
     tracing::info!(operator = context.peers.me, version = env!("CARGO_PKG_VERSION"), "waiting for the Lease");
     tokio::select! {
         elected = is_leader.wait_for(|&leads| leads) => drop(elected?),
         _ = terminate.recv() => return Ok(()),
     }
 
-    tracing::info!("leading");
-    let (mut leading, mut until_exit) = (JoinSet::new(), JoinSet::new());
+    let mut until_exit = JoinSet::new();
     until_exit.spawn(context.fleet.clone().watch());
     until_exit.spawn(cache::keep(context.clone()));
-    until_exit.spawn(runs::dispatch(context.clone()));
-    // A predecessor's pods go before ours come, so that restarts never pile them up.
-    reap(&context).await;
-    pools.into_iter().for_each(|pool| drop(leading.spawn(pool)));
-    leading.spawn(profiles::report(context.clone()));
-    leading.spawn(expiry::collect(context.clone()));
-    leading.spawn(keep_reaping(context.clone()));
-    metrics.leader.set(1);
+    until_exit.spawn(profiles::report(context.clone()));
+    until_exit.spawn(dispatch::watch(context.clone(), Sessions::observe_session, sessions::attend));
+    until_exit.spawn(dispatch::watch(context.clone(), Sessions::observe_run, runs::conduct));
+    let mut pools = JoinSet::from_iter(pools);
+    let terms = async {
+        while is_leader.wait_for(|&leads| leads).await.is_ok() {
+            tokio::select! {
+                () = lead(&context) => return,
+                _ = is_leader.wait_for(|&leads| !leads) => tracing::warn!("lost the Lease"),
+            }
+            context.lead.set(false);
+        }
+    };
     tokio::select! {
         _ = terminate.recv() => tracing::info!("told to stop"),
-        _ = is_leader.wait_for(|&leads| !leads) => tracing::warn!("lost the Lease"),
-        _ = leading.join_next() => tracing::error!("a controller stopped"),
+        () = terms => tracing::error!("a controller stopped"),
         _ = until_exit.join_next() => tracing::error!("a controller stopped"),
+        Some(_) = pools.join_next() => tracing::error!("a pool stopped"),
     }
 
-    context.draining.cancel();
-    metrics.leader.set(0);
-    leading.shutdown().await;
+    context.lead.drain();
+    pools.shutdown().await;
     let _ = timeout(TIDY_PATIENCE, context.fleet.settle()).await;
     drop(is_leader);
     let _ = timeout(TIDY_PATIENCE, leasing).await;
     context.tasks.close();
     context.tasks.wait().await;
-    let _ = timeout(TIDY_PATIENCE, context.fleet.settle()).await;
+    let _ = timeout(TIDY_PATIENCE, async { tokio::join!(context.fleet.settle(), context.findings.stored()) }).await;
     tracing::info!("drained");
     Ok(())
 }
 
-async fn reap(context: &Context) {
-    if let Err(error) = context.fleet.reap(async |owner| context.peers.is_gone(&owner).await).await {
-        tracing::warn!(cause = watch::brief(&error), "cannot list runner pods");
-    }
+/// What only a leader does. It returns only if a controller stops.
+async fn lead(context: &Arc<Context>) {
+    context.sessions.sessions_synced.cancelled().await;
+    // A predecessor's pods go before ours come, so that restarts never pile them up.
+    reap(context).await;
+    context.lead.set(true);
+    tracing::info!("leading");
+    let reaping = async {
+        loop {
+            sleep(REAP_INTERVAL).await;
+            reap(context).await;
+        }
+    };
+    let mut collectors = JoinSet::new();
+    collectors.spawn(expiry::collect_runs(context.clone()));
+    collectors.spawn(expiry::collect_sessions(context.clone()));
+    tokio::select!(() = reaping => {}, _ = collectors.join_next() => {});
 }
 
-async fn keep_reaping(context: Arc<Context>) {
-    loop {
-        sleep(REAP_INTERVAL).await;
-        reap(&context).await;
+async fn reap(context: &Context) {
+    let is_gone = async |owner: String| context.peers.is_gone(&owner).await;
+    if let Err(error) = context.fleet.reap(is_gone, |uid| context.sessions.has_sandbox(uid)).await {
+        tracing::warn!(cause = watch::brief(&error), "cannot list runner pods");
     }
 }

@@ -2,16 +2,18 @@
 
 use loadline_broker::{Advised, Trace};
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
+    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, core::Collector,
+    proto::MetricFamily,
 };
 
-use crate::{report::Times, site::Site};
+use crate::{context::Context, report::Times};
 
 const SECONDS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0];
 
 pub struct Metrics {
     registry: Registry,
-    pub leader: IntGauge,
+    leader: IntGauge,
+    sessions: IntGauge,
     pub runs: IntCounterVec,
     pub refusals: IntCounterVec,
     calls: IntCounterVec,
@@ -40,6 +42,7 @@ impl Metrics {
         };
         Ok(Self {
             leader: register(&registry, IntGauge::new("leader", "1 while this replica starts runs.")?)?,
+            sessions: register(&registry, IntGauge::new("open_sessions", "Sessions that have a sandbox.")?)?,
             runs: counter("runs_total", "Runs that reached a final phase.", &["caller", "tier", "phase"])?,
             refusals: counter("refusals_total", "Runs of which nothing ran.", &["caller", "reason", "floor"])?,
             calls: counter("broker_calls_total", "Calls that guests tried.", &["profile", "route", "outcome", "code"])?,
@@ -91,7 +94,9 @@ impl Metrics {
         }
     }
 
-    pub fn render(&self, site: &Site) -> prometheus::Result<String> {
+    pub fn gather(&self, Context { site, lead, sessions, .. }: &Context) -> Vec<MetricFamily> {
+        self.leader.set(lead.is_held().into());
+        self.sessions.set(sessions.open_count().try_into().unwrap_or(i64::MAX));
         for (offer, pool) in site.rules.offers.iter().zip(&site.pools) {
             let (tier, runtime, state) = (offer.tier.into(), offer.runtime.as_str(), pool.state());
             let set = |gauge: &IntGaugeVec, labels: &[&str], value: usize| {
@@ -104,6 +109,6 @@ impl Metrics {
             set(&self.warm_target, &[tier, runtime], state.warm_target);
             set(&self.failing, &[tier, runtime], state.trouble.is_some().into());
         }
-        TextEncoder::new().encode_to_string(&self.registry.gather())
+        self.registry.gather()
     }
 }

@@ -13,11 +13,12 @@ use loadline_api::{
     condition::{Cause, READY, STALLED},
 };
 use loadline_broker::{Grant, Profile, merge_findings};
+use loadline_daemon::watch::brief;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use crate::{context::Context, watch::brief};
+use crate::context::Context;
 
 /// Findings are stored in batches, so that a busy profile is not written once for each run.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
@@ -34,6 +35,13 @@ pub struct Findings(Mutex<HashMap<Revision, Vec<OwnerFinding>>>);
 impl Findings {
     pub fn add(&self, grant: &Grant, findings: &[Finding]) {
         self.put((grant.name.clone(), grant.generation), findings.iter().cloned().map(Into::into).collect());
+    }
+
+    /// For a process that is about to exit.
+    pub async fn stored(&self) {
+        while !self.0.lock().is_empty() {
+            sleep(FLUSH_INTERVAL + 2 * SETTLING_TIME).await;
+        }
     }
 
     fn put(&self, key: Revision, findings: Vec<OwnerFinding>) {
@@ -53,6 +61,10 @@ pub async fn report(context: Arc<Context>) {
         for (stored, loaded) in context.cache.profiles() {
             let key = (stored.name_any(), stored.meta().generation);
             let findings = unstored.remove(&key).unwrap_or_default();
+            // A former leader still has findings to store, but readiness is the leader's to report.
+            if findings.is_empty() && !context.lead.is_held() {
+                continue;
+            }
             let before = stored.0.as_ref().ok().map(|profile| profile.status.clone().unwrap_or_default());
             let status = status(&stored, loaded.as_deref(), before.clone().unwrap_or_default(), findings.clone());
             if before.map_or_else(

@@ -1,20 +1,19 @@
-//! Tells of a run that has ended: an audit line, metrics and an Event. None of them holds code, output or a path.
+//! Tells of a run or a session that has ended: an audit line, metrics and an Event. None of them holds code, output or a path.
 
 use std::time::Duration;
 
-use k8s_openapi::{
-    api::events::v1::Event,
-    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
-    jiff::Timestamp,
-};
+use k8s_openapi::api::{core::v1::ObjectReference, events::v1::Event};
 use kube::{Api, Resource, ResourceExt, api::PostParams};
-use loadline_api::{Phase, Refusal, RunStatus, SandboxRun, Tier};
+use loadline_api::{Phase, Refusal, RunStatus, SandboxRun, SandboxSession, SessionPhase, Tier};
 use loadline_sandbox::Finished;
+
+use tokio::{sync::Semaphore, time::sleep};
 
 use crate::context::Context;
 
-/// The API server's limit.
-const MAX_NOTE_BYTES: usize = 1024;
+/// Each permit is good for one Event a second. Past that they are dropped, since a status has the same facts.
+static NORMAL_EVENTS: Semaphore = Semaphore::const_new(16);
+static WARNING_EVENTS: Semaphore = Semaphore::const_new(32);
 
 pub struct Times {
     pub queued: Duration,
@@ -26,8 +25,12 @@ fn name_of(tier: Option<Tier>) -> &'static str {
 }
 
 pub fn refusal(context: &Context, run: &SandboxRun, refusal: &Refusal) {
-    let floor =
-        context.cache.with_surroundings(run, |around| context.site.rules.floor_in_force(run, around).ok()).flatten();
+    let floor = context
+        .cache
+        .with_surroundings(&run.metadata, run.spec.grant_profile.as_deref(), |around| {
+            context.site.rules.floor_in_force(run, around).ok()
+        })
+        .flatten();
     let caller = run.namespace().unwrap_or_default();
     context.metrics.refusals.with_label_values(&[caller.as_str(), refusal.reason.into(), name_of(floor)]).inc();
     tell(context, run, &loadline_sandbox::status::refused(run, refusal), floor, None);
@@ -67,28 +70,51 @@ fn tell(context: &Context, run: &SandboxRun, status: &RunStatus, floor: Option<T
         "audit"
     );
 
-    let message = status.message.as_deref().unwrap_or_default();
-    let name = run.name_any();
-    let event = Event {
-        metadata: ObjectMeta {
-            name: Some(format!(
-                "{}.{:x}",
-                name[..name.len().min(200)].trim_end_matches(['-', '.']),
-                Timestamp::now().as_nanosecond()
-            )),
-            ..Default::default()
-        },
-        event_time: Some(MicroTime(Timestamp::now())),
-        regarding: Some(run.object_ref(&())),
-        action: Some("Run".into()),
-        type_: Some(if status.phase == Some(Phase::Succeeded) { "Normal" } else { "Warning" }.into()),
-        reason: status.reason.clone(),
-        note: Some(message[..message.floor_char_boundary(MAX_NOTE_BYTES)].to_owned()),
-        reporting_controller: Some("loadline.dev/operator".into()),
-        reporting_instance: Some(context.peers.me.clone()),
-        ..Event::default()
-    };
-    let events = Api::<Event>::namespaced(context.client.clone(), &namespace);
-    // The status has the same facts, so an Event that fails is let go.
-    context.tasks.spawn(async move { drop(events.create(&PostParams::default(), &event).await) });
+    publish(context, run.object_ref(&()), status.phase == Some(Phase::Succeeded), &status.reason, &status.message);
+}
+
+pub fn session(context: &Context, session: &SandboxSession) {
+    let Some(status) = &session.status else { return };
+    tracing::info!(
+        namespace = session.namespace(),
+        name = session.name_any(),
+        uid = session.uid(),
+        tier = name_of(status.isolation),
+        phase = status.phase.map(<&str>::from),
+        reason = status.reason,
+        runs = status.runs,
+        record = status.record.as_ref().map(|record| &record.sha256),
+        "session ended"
+    );
+    publish(
+        context,
+        session.object_ref(&()),
+        status.phase == Some(SessionPhase::Closed),
+        &status.reason,
+        &status.message,
+    );
+}
+
+fn publish(
+    context: &Context,
+    about: ObjectReference,
+    is_normal: bool,
+    reason: &Option<String>,
+    message: &Option<String>,
+) {
+    let Ok(permit) = if is_normal { &NORMAL_EVENTS } else { &WARNING_EVENTS }.try_acquire() else { return };
+    let events = Api::<Event>::namespaced(context.client.clone(), about.namespace.as_deref().unwrap_or_default());
+    let event = loadline_api::event(
+        about,
+        "operator",
+        &context.peers.me,
+        is_normal,
+        reason.as_deref().unwrap_or_default(),
+        message.as_deref().unwrap_or_default(),
+    );
+    context.tasks.spawn(async move {
+        let params = PostParams::default();
+        let _ = tokio::join!(events.create(&params, &event), sleep(Duration::from_secs(1)));
+        drop(permit);
+    });
 }

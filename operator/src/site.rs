@@ -7,12 +7,13 @@ use loadline_api::Tier;
 use loadline_sandbox::{
     Pool, PoolSize, Provider, Rules,
     providers::{
+        Runtime,
         pod::{Fleet, PodProvider, PodShape},
         wasm::WasmProvider,
     },
 };
 
-use crate::config::Config;
+use crate::{config::Config, lead::Lead};
 
 pub struct Site {
     pub rules: Rules,
@@ -20,11 +21,11 @@ pub struct Site {
     pub pools: Vec<Pool>,
 }
 
-/// These keep the pools full. Only a leader runs them.
+/// These keep the pools full, while this process leads.
 pub type PoolTasks = Vec<BoxFuture<'static, ()>>;
 
 impl Site {
-    pub fn new(config: &Config, fleet: &Arc<Fleet>) -> anyhow::Result<(Self, PoolTasks)> {
+    pub fn new(config: &Config, fleet: &Arc<Fleet>, lead: &Lead) -> anyhow::Result<(Self, PoolTasks)> {
         let mut providers: Vec<(Arc<dyn Provider>, PoolSize)> = vec![];
         let process = &config.tiers.process;
         if process.enabled {
@@ -39,9 +40,13 @@ impl Site {
                 let shape = PodShape {
                     tier,
                     runtime_class: Some(settings.runtime_class_name.clone()).filter(|name| !name.is_empty()),
-                    runtime: name.clone(),
-                    image: runtime.image.clone(),
-                    memory: runtime.memory,
+                    runtime: Runtime {
+                        name: name.clone(),
+                        image: runtime.image.clone(),
+                        interpreter: runtime.interpreter.clone(),
+                        preload: runtime.preload.clone(),
+                        memory: runtime.memory,
+                    },
                     resources: runtime.resources.clone(),
                 };
                 providers.push((Arc::new(PodProvider { fleet: fleet.clone(), shape }), runtime.pool));
@@ -52,7 +57,7 @@ impl Site {
             Rules { offers, floor: config.minimum_isolation, max_timeout_seconds: config.limits.max_timeout_seconds };
         let (pools, tasks) = providers
             .into_iter()
-            .map(|(provider, size)| Pool::new(provider, size))
+            .map(|(provider, size)| Pool::new(provider, size, lead.subscribe()))
             .map(|(pool, task)| (pool, task.boxed()))
             .unzip();
         Ok((Self { rules, pools }, tasks))

@@ -3,15 +3,16 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use loadline_api::{
-    DEFAULT_TIMEOUT_SECONDS, MAX_CODE_LEN, NAMESPACE_FLOOR_LABEL, Refusal, RefusalReason::*, RunSpec, SandboxRun, Tier,
-    size,
+    DEFAULT_RUNTIME, DEFAULT_TIMEOUT_SECONDS, NAMESPACE_FLOOR_LABEL, Refusal, RefusalReason::*, RunSpec, SandboxRun,
+    SandboxSession, TYPESCRIPT, Tier,
 };
 use loadline_broker::{Grant, Profile};
 
-use crate::Offer;
-
-/// The largest status: two streams of output, calls, findings, the record and its attestation.
-const STATUS_RESERVE: usize = 400 << 10;
+use crate::{
+    Offer,
+    request::Request,
+    session::{self, Seat},
+};
 
 /// What an installation allows.
 pub struct Rules {
@@ -25,6 +26,8 @@ pub struct Surroundings<'a> {
     pub namespace_labels: &'a BTreeMap<String, String>,
     /// The profile that the run names, if there is one of that name.
     pub profile: Option<&'a Profile>,
+    /// The session that the run names, if there is one of that name.
+    pub session: Option<&'a SandboxSession>,
 }
 
 /// Only [`Rules::admit`] makes one.
@@ -32,6 +35,9 @@ pub struct Plan {
     pub(crate) floor: Tier,
     pub(crate) timeout: Duration,
     pub(crate) grant: Option<Arc<Grant>>,
+    pub(crate) request: Request,
+    pub(crate) seat: Option<Seat>,
+    pub(crate) is_quickjs: bool,
     offer: usize,
 }
 
@@ -53,33 +59,69 @@ impl Plan {
 
 impl Rules {
     pub fn admit(&self, run: &SandboxRun, around: &Surroundings) -> Result<Plan, Refusal> {
-        if self.offers.is_empty() {
-            return Err(ExecutionDisabled.because(
-                "no tier is enabled. An administrator can enable one in the chart's values, such as tiers.container.enabled=true",
-            ));
-        }
+        self.check_enabled()?;
         if run.spec.is_cancelled() {
             return Err(Cancelled.because("the run was cancelled before it started"));
         }
-        check_request(run)?;
         let timeout = self.timeout(&run.spec)?;
         let grant = run.spec.grant_profile.as_ref().map(|name| grant(name, run, around)).transpose()?;
         let floor = self.floor_in_force(run, around)?;
-        Ok(Plan { offer: self.place(floor, run.spec.runtime())?, floor, timeout, grant })
+        let seat = run.spec.session.as_ref().map(|_| session::seat(run, around.session, floor)).transpose()?;
+        let runtime = run
+            .spec
+            .runtime
+            .as_deref()
+            .or(around.session.and_then(|session| session.spec.runtime.as_deref()))
+            .unwrap_or(DEFAULT_RUNTIME);
+        let request = Request::check(run, runtime == TYPESCRIPT)?;
+        let offer = self.place(seat.as_ref().map_or(floor, |seat| seat.tier), runtime)?;
+        let is_quickjs = self.offers[offer].is_quickjs;
+        if is_quickjs && run.spec.steps.is_some() {
+            return Err(Unsupported.because(format!(
+                "the {runtime} runtime has no shell for steps: set runtime to one that has, such as python or node"
+            )));
+        }
+        Ok(Plan { offer, floor, timeout, grant, request, seat, is_quickjs })
     }
 
-    /// The highest of the run's floor, its profile's, its namespace's and the installation's.
+    /// Returns the position of the offer to open the session in, and its floor.
+    pub fn admit_session(
+        &self,
+        session: &SandboxSession,
+        namespace_labels: &BTreeMap<String, String>,
+    ) -> Result<(usize, Tier), Refusal> {
+        self.check_enabled()?;
+        if session.spec.closed == Some(true) {
+            return Err(Cancelled.because("the session was closed before it opened"));
+        }
+        let floor = self.raise(session.spec.minimum_isolation, namespace_labels)?;
+        Ok((self.place(floor, session.spec.runtime.as_deref().unwrap_or(DEFAULT_RUNTIME))?, floor))
+    }
+
+    /// The highest of the run's floor (or its session's), its profile's, its namespace's and the installation's.
     pub fn floor_in_force(&self, run: &SandboxRun, around: &Surroundings) -> Result<Tier, Refusal> {
+        let of_session = around.session.and_then(|session| Some(session.status.as_ref()?.placement.as_ref()?.floor));
+        let floor = self.raise(run.spec.minimum_isolation.max(of_session), around.namespace_labels)?;
+        Ok(admitted_profile(run, around)
+            .and_then(|profile| profile.spec.minimum_isolation)
+            .map_or(floor, |of_profile| floor.max(of_profile)))
+    }
+
+    fn raise(&self, asked: Option<Tier>, namespace_labels: &BTreeMap<String, String>) -> Result<Tier, Refusal> {
         let has_kernel = self.offers.iter().any(|offer| offer.tier == Tier::Kernel);
-        let asked = run.spec.minimum_isolation.unwrap_or(if has_kernel { Tier::Kernel } else { Tier::Container });
-        let of_profile = admitted_profile(run, around).and_then(|profile| profile.spec.minimum_isolation);
-        let of_namespace = around.namespace_labels.get(NAMESPACE_FLOOR_LABEL).map(|label| label.parse()).transpose();
+        let asked = asked.unwrap_or(if has_kernel { Tier::Kernel } else { Tier::Container });
+        let of_namespace = namespace_labels.get(NAMESPACE_FLOOR_LABEL).map(|label| label.parse()).transpose();
         let of_namespace = of_namespace.map_err(|_| {
-            let fault =
-                format!("the namespace's label {NAMESPACE_FLOOR_LABEL} must be process, container, kernel or vm");
-            InsufficientIsolation.because(fault)
+            InsufficientIsolation.because(format!(
+                "the namespace's label {NAMESPACE_FLOOR_LABEL} must be process, container, kernel or vm"
+            ))
         })?;
-        Ok([of_profile, of_namespace, self.floor].into_iter().flatten().fold(asked, Tier::max))
+        Ok([of_namespace, self.floor].into_iter().flatten().fold(asked, Tier::max))
+    }
+
+    fn check_enabled(&self) -> Result<(), Refusal> {
+        let advice = "no tier is enabled. An administrator can enable one in the chart's values, such as tiers.container.enabled=true";
+        if self.offers.is_empty() { Err(ExecutionDisabled.because(advice)) } else { Ok(()) }
     }
 
     fn timeout(&self, spec: &RunSpec) -> Result<Duration, Refusal> {
@@ -102,7 +144,9 @@ impl Rules {
                 "the floor in force is {floor}, and the enabled tiers are: {enabled}. Enable {floor}, or set minimumIsolation to one of those"
             )));
         }
-        let weakest = strong_enough().filter(|(_, offer)| offer.runtime == runtime).min_by_key(|(_, offer)| offer.tier);
+        let weakest = strong_enough()
+            .filter(|(_, offer)| offer.runtime == pool_runtime(runtime))
+            .min_by_key(|(_, offer)| offer.tier);
         weakest.map(|(position, _)| position).ok_or_else(|| {
             let runtimes = listed(strong_enough().map(|(_, offer)| &offer.runtime));
             Unsupported.because(format!("there is no runtime {runtime:?} at {floor} or above. Use one of: {runtimes}"))
@@ -114,19 +158,9 @@ fn listed<T: Ord + ToString>(items: impl Iterator<Item = T>) -> String {
     items.collect::<std::collections::BTreeSet<_>>().iter().map(T::to_string).collect::<Vec<_>>().join(", ")
 }
 
-/// The schema checks most of this too, but a local run has met no schema.
-fn check_request(run: &SandboxRun) -> Result<(), Refusal> {
-    let code = run.spec.code.as_deref().unwrap_or_default();
-    if code.is_empty() {
-        Err(InvalidRequest.because("spec.code is missing or empty: put the program there"))
-    } else if code.chars().count() > MAX_CODE_LEN {
-        Err(InvalidRequest.because(format!("spec.code is over {MAX_CODE_LEN} characters")))
-    } else if size::of(run) + STATUS_RESERVE > size::OBJECT_LIMIT {
-        Err(InvalidRequest
-            .because("the run is too large to store with its result: shrink its annotations, or use kubectl create"))
-    } else {
-        Ok(())
-    }
+/// The runtime whose sandboxes serve this one.
+pub(crate) fn pool_runtime(runtime: &str) -> &str {
+    if runtime == TYPESCRIPT { DEFAULT_RUNTIME } else { runtime }
 }
 
 fn admitted_profile<'a>(run: &SandboxRun, around: &Surroundings<'a>) -> Option<&'a Profile> {
@@ -146,7 +180,7 @@ fn grant(name: &str, run: &SandboxRun, around: &Surroundings) -> Result<Arc<Gran
 
 #[cfg(test)]
 mod tests {
-    use loadline_api::{GrantProfile, RefusalReason, Tier::*};
+    use loadline_api::{GrantProfile, MAX_CODE_LEN, RefusalReason, Tier::*};
     use serde_json::{Value, json};
 
     use super::*;
@@ -166,7 +200,12 @@ mod tests {
             spec.as_object_mut().unwrap().entry("code").or_insert(json!("1"));
             let mut run = SandboxRun::new("run", serde_json::from_value(spec).unwrap());
             run.metadata.namespace = Some("agents".into());
-            let offers = self.tiers.iter().rev().map(|&tier| Offer { tier, runtime: "javascript".into() }).collect();
+            let offers = self
+                .tiers
+                .iter()
+                .rev()
+                .map(|&tier| Offer { tier, runtime: "javascript".into(), is_quickjs: true })
+                .collect();
             let rules = Rules { offers, floor: self.cluster_floor, max_timeout_seconds: 60 };
             let labels =
                 self.namespace_floor.iter().map(|&floor| (NAMESPACE_FLOOR_LABEL.into(), floor.into())).collect();
@@ -174,7 +213,8 @@ mod tests {
                 spec["baseUrl"] = json!("https://api.test");
                 Profile::load(&GrantProfile::new("api", serde_json::from_value(spec).unwrap()), |_| None)
             });
-            let plan = rules.admit(&run, &Surroundings { namespace_labels: &labels, profile: profile.as_ref() })?;
+            let plan = rules
+                .admit(&run, &Surroundings { namespace_labels: &labels, profile: profile.as_ref(), session: None })?;
             Ok(rules.offers[plan.offer].tier)
         }
 
@@ -227,7 +267,9 @@ mod tests {
         assert_eq!(answer(None), answer(Some(json!({}))));
         assert_eq!(answer(None), answer(Some(json!({"allowedNamespaces": ["other"], "allow": [{"route": "broken"}]}))));
         assert_eq!(answer(None), answer(Some(json!({"namespaceSelector": {"matchLabels": {"team": "a"}}}))));
-        assert_eq!(answer(Some(json!({"namespaceSelector": {}}))), Ok(Kernel));
+        assert_eq!(answer(None), answer(Some(json!({"namespaceSelector": {}}))));
+        let everyone = json!({"matchExpressions": [{"key": "team", "operator": "DoesNotExist"}]});
+        assert_eq!(answer(Some(json!({"namespaceSelector": everyone}))), Ok(Kernel));
     }
 
     #[test]
@@ -237,6 +279,12 @@ mod tests {
             (json!({"code": ""}), InvalidRequest, "empty"),
             (json!({"code": "a".repeat(MAX_CODE_LEN + 1)}), InvalidRequest, "characters"),
             (json!({"runtime": "cobol"}), Unsupported, "one of: javascript"),
+            (json!({"code": null, "steps": ["ls"]}), Unsupported, "no shell"),
+            (json!({"steps": ["ls"]}), InvalidRequest, "not both"),
+            (json!({"artifacts": ["../a"]}), InvalidRequest, "relative"),
+            (json!({"files": [{"path": "a", "base64": "?"}]}), InvalidRequest, "base64"),
+            (json!({"files": [{"path": "a", "text": ""}, {"path": "a/b", "text": ""}]}), InvalidRequest, "collides"),
+            (json!({"session": "none"}), InvalidRequest, "no SandboxSession"),
             (json!({"cancelled": true}), Cancelled, "before it started"),
         ] {
             let refusal = with(ALL).admit(spec).unwrap_err();

@@ -1,17 +1,27 @@
 //! One run in one sandbox.
 
+use std::time::Duration;
+
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use kube::ResourceExt;
-use loadline_api::{self as api, Outcome, Placement, Refusal, RefusalReason, RunResult, RunStatus, SandboxRun};
+use loadline_api::{self as api, Outcome, Placement, Refusal, RunStatus, SandboxRun, size};
 use loadline_broker::{Advised, Broker, Caller, Trace};
-use loadline_wire::{Ending, Frame, Inward, Start};
+use loadline_wire::{Ending, Start};
+use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use crate::{
     Plan, Sandbox,
-    execute::{Output, converse},
+    captured::{Captured, OUT_OF_MEMORY_EXIT_CODE},
+    execute::{converse, stop},
     status::{self, Ended},
 };
+
+/// How long a runner gets, past the deadline, to kill its guests and send their artifacts. No call is made in it.
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
+
+/// For the record, the conditions and the attestation.
+const RECORD_RESERVE: usize = 16 << 10;
 
 pub struct Attempt {
     id: Uuid,
@@ -25,30 +35,23 @@ pub struct Finished {
     pub advised: Advised,
     ended: Ended,
     exit_code: Option<u8>,
-    output: Output,
-    /// A sandbox whose guest has stopped is kept until the result is stored, so that its teardown does not slow that.
-    _spent: Option<Sandbox>,
+    captured: Captured,
+    /// Held until the result is stored, so that its teardown does not slow that.
+    quiet_sandbox: Option<Sandbox>,
+    is_reusable: bool,
 }
 
 impl Attempt {
-    /// The last check of the floor, against this sandbox's own evidence.
     pub fn new(plan: Plan, sandbox: Sandbox) -> Result<Self, Refusal> {
-        let (proof, floor, grant) = (sandbox.proof.clone(), plan.floor, plan.grant.as_deref());
-        if proof.tier < floor {
-            let fault = format!("the floor in force is {floor}, and the sandbox proved only {}", proof.tier);
-            return Err(RefusalReason::InsufficientIsolation.because(fault));
-        }
+        let (grant, seat) = (plan.grant.as_deref(), plan.seat.clone());
         let placement = Placement {
-            provider: proof.provider.to_owned(),
-            isolation: proof.tier,
-            floor,
-            evidence: proof.evidence,
-            image_digest: proof.image_digest,
-            sandbox_uid: proof.uid,
             grant_profile: grant.map(|grant| grant.name.clone()),
             grant_generation: grant.and_then(|grant| grant.generation),
             grant_sha256: grant.map(|grant| grant.sha256.clone()),
-            started_at: MicroTime(Timestamp::now()),
+            session_uid: seat.as_ref().map(|seat| seat.session_uid.clone()),
+            sequence: seat.as_ref().map(|seat| seat.sequence),
+            previous_sha256: seat.and_then(|seat| seat.previous_sha256),
+            ..sandbox.proof.place(plan.floor)?
         };
         Ok(Self { id: Uuid::new_v4(), plan, sandbox, placement })
     }
@@ -64,36 +67,67 @@ impl Attempt {
         }
     }
 
+    /// Gives back the sandbox, to which nothing was sent.
+    pub fn abandon(self) -> Sandbox {
+        self.sandbox
+    }
+
     pub async fn execute(
         self,
         run: &SandboxRun,
         still_admitted: impl Fn() -> bool + Send + Sync + 'static,
         cancelled: impl Future<Output = ()>,
     ) -> Finished {
-        let Self { plan: Plan { timeout, grant, .. }, mut sandbox, placement, .. } = self;
+        let Self {
+            plan: Plan { timeout: allowed, grant, request, seat, is_quickjs, .. }, mut sandbox, placement, ..
+        } = self;
         let (namespace, run_uid) = (run.namespace().unwrap_or_default(), run.uid().unwrap_or_default());
-        let broker =
-            Broker::new(grant, Caller { namespace, run_uid, timeout, still_admitted: Box::new(still_admitted) });
-        let (high, low) = Uuid::new_v4().as_u64_pair();
-        let head = Inward::Start(Start { seed: high ^ low, ..broker.start() });
-        let start = Frame { head, body: run.spec.code.clone().unwrap_or_default().into() };
+        let broker = Broker::new(
+            grant,
+            Caller { namespace, run_uid, timeout: allowed, still_admitted: Box::new(still_admitted) },
+        );
+        let ((high, low), in_session) = (Uuid::new_v4().as_u64_pair(), seat.is_some());
+        let frames = request.into_frames(Start { seed: high ^ low, session: in_session, ..broker.start() });
 
-        let mut output = Output::default();
-        let stop = tokio::select! {
+        let mut captured = Captured::new(&run.spec);
+        let mut cause = tokio::select! {
             biased;
             () = cancelled => Stop::Cancelled,
-            () = tokio::time::sleep(timeout) => Stop::Deadline(timeout.as_secs()),
-            ending = converse(&mut sandbox.link, &broker, start, &mut output) => ending.map_or_else(Stop::Broken, Stop::Guest),
+            () = sleep(allowed) => Stop::Deadline(allowed.as_secs()),
+            ending = converse(&mut sandbox.link, &broker, frames, &mut captured) => ending.map_or_else(Stop::Broken, Stop::Guest),
         };
-        let stop = match stop {
-            Stop::Broken(_) if sandbox.keeper.ran_out_of_memory().await => Stop::Guest(Ending::OutOfMemory),
-            stop => stop,
-        };
-        let spent = matches!(stop, Stop::Guest(_)).then_some(sandbox);
-        let (outcome, exit_code, message) = stop.explain();
         let trace = broker.into_trace();
+        let is_quiet = match cause {
+            Stop::Guest(_) => true,
+            Stop::Broken(_) => false,
+            _ if is_quickjs || !(in_session || run.spec.artifacts.is_some()) => false,
+            _ => timeout(STOP_PATIENCE, stop(&mut sandbox.link, &mut captured)).await.is_ok_and(|ended| ended.is_ok()),
+        };
+        if matches!(cause, Stop::Broken(_)) && sandbox.keeper.ran_out_of_memory().await {
+            cause = Stop::Guest(Ending::OutOfMemory);
+        }
+
+        let is_reusable = in_session && is_quiet && !(is_quickjs && captured.state_lost);
+        captured.state_lost = in_session && (captured.state_lost || !is_reusable);
+        captured.is_whole = is_quiet || (is_quickjs && !matches!(cause, Stop::Broken(_)));
+        let (outcome, exit_code, mut message) = cause.explain();
+        if captured.state_lost {
+            message += if is_reusable {
+                ". The session has lost its variables, but not its files"
+            } else {
+                ". The session has ended"
+            };
+        }
         let ended = Ended { outcome, message, placement, at: Timestamp::now() };
-        Finished { advised: trace.advise(), trace, ended, exit_code, output, _spent: spent }
+        Finished {
+            advised: trace.advise(),
+            trace,
+            ended,
+            exit_code,
+            captured,
+            quiet_sandbox: is_quiet.then_some(sandbox),
+            is_reusable,
+        }
     }
 }
 
@@ -114,7 +148,7 @@ impl Stop {
             }
             Self::Guest(Ending::OutOfMemory) => (
                 Outcome::OutOfMemory,
-                Some(137),
+                Some(OUT_OF_MEMORY_EXIT_CODE),
                 "the code passed its runtime's memory limit: hold less data at once".into(),
             ),
             Self::Deadline(seconds) => (
@@ -133,12 +167,18 @@ impl Stop {
 }
 
 impl Finished {
-    /// The final status, with up to `output_limit` bytes of each stream.
-    pub fn status(&self, run: &SandboxRun, output_limit: usize) -> RunStatus {
-        let [stdout, stderr] = &self.output;
-        let result = RunResult::new(self.exit_code, stdout, stderr, output_limit);
+    /// The final status, cut if need be so that the whole run takes no more than `object_limit` to store.
+    pub fn status(&self, run: &SandboxRun, object_limit: usize) -> RunStatus {
         let findings = Some(self.advised.for_caller.clone()).filter(|findings| !findings.is_empty());
-        RunStatus { findings, ..status::ended(run, self.ended.clone(), Some(result), Some(self.trace.summary())) }
+        let calls = self.trace.summary();
+        let room = object_limit.saturating_sub(size::of(run) + size::of(&(&calls, &findings)) + RECORD_RESERVE);
+        let result = self.captured.result(self.exit_code, room);
+        RunStatus { findings, ..status::ended(run, self.ended.clone(), Some(result), Some(calls)) }
+    }
+
+    /// The sandbox, if it is a session's and can take another run.
+    pub fn reclaim(&mut self) -> Option<Sandbox> {
+        self.quiet_sandbox.take_if(|_| self.is_reusable)
     }
 }
 
@@ -146,8 +186,8 @@ impl Finished {
 mod tests {
     use std::future::pending;
 
-    use loadline_api::{OUTPUT_LIMIT, Phase, RecordError, RunSpec, Tier};
-    use loadline_wire::{BytesMut, Outward, Stream};
+    use loadline_api::{OUTPUT_LIMIT, Phase, RecordError, RefusalReason, RunSpec, Tier};
+    use loadline_wire::{BytesMut, Frame, Outward, Stream};
     use tokio::io::AsyncWriteExt;
 
     use super::*;
@@ -160,9 +200,14 @@ mod tests {
     }
 
     fn plan(tier: Tier) -> Plan {
-        let rules =
-            Rules { offers: vec![Offer { tier, runtime: "javascript".into() }], floor: None, max_timeout_seconds: 9 };
-        rules.admit(&run(), &Surroundings { namespace_labels: &Default::default(), profile: None }).unwrap()
+        let rules = Rules {
+            offers: vec![Offer { tier, runtime: "javascript".into(), is_quickjs: true }],
+            floor: None,
+            max_timeout_seconds: 9,
+        };
+        rules
+            .admit(&run(), &Surroundings { namespace_labels: &Default::default(), profile: None, session: None })
+            .unwrap()
     }
 
     fn frame(head: Outward, body: &[u8]) -> Vec<u8> {
@@ -176,7 +221,7 @@ mod tests {
         let ((sandbox, mut runner), mut run) = (sandbox(), run());
         let attempt = Attempt::new(plan(Tier::Container), sandbox).unwrap();
         let (finished, _) = tokio::join!(attempt.execute(&run, || true, pending()), runner.write_all(&bytes));
-        run.status = Some(finished.status(&run, OUTPUT_LIMIT));
+        run.status = Some(finished.status(&run, size::OBJECT_LIMIT));
         run
     }
 
@@ -199,7 +244,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn the_deadline_and_the_output_cap_hold_without_the_runners_help() {
         let status = hearing(frame(Outward::Output(Stream::Stdout), &[b'a'; 50_000]).repeat(9)).await.status.unwrap();
-        let result = status.result.unwrap();
+        let result = status.result.unwrap().output;
         assert_eq!(status.reason.as_deref(), Some("TimedOut"));
         assert_eq!((result.stdout.unwrap().len(), result.stdout_truncated), (OUTPUT_LIMIT, true));
     }

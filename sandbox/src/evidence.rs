@@ -8,20 +8,21 @@ use loadline_api::{
     RefusalReason::{EnvironmentUnavailable, InsufficientIsolation},
     Tier,
 };
-use loadline_wire::{Frame, Outward, PROTOCOL, Probe};
+use loadline_wire::{Frame, OUTPUT_LIMIT, Outward, PROTOCOL, Probe};
 
 use crate::{OpenError, provider::Link};
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(120);
+const SHOWN_CAUSE: usize = 300;
 
 /// Waits until the runner has reported on its wall and its guest is ready.
 pub async fn greeting(link: &mut Link, image: &str) -> Result<Probe, OpenError> {
     let unfit = |fault: String| EnvironmentUnavailable.because(format!("the runner in image {image} {fault}")).into();
     let mut next = async || match tokio::time::timeout(GREETING_PATIENCE, link.reader.next()).await {
-        Ok(Some(Ok(Frame { head, .. }))) => Ok(head),
+        Ok(Some(Ok(frame))) => Ok(frame),
         _ => Err(OpenError::Passing(format!("the runner in image {image} stopped or stalled before it was ready"))),
     };
-    let probe = match next().await? {
+    let probe = match next().await?.head {
         Outward::Hello { protocol: PROTOCOL, probe } => probe,
         Outward::Hello { protocol, .. } => {
             return Err(unfit(format!(
@@ -30,9 +31,19 @@ pub async fn greeting(link: &mut Link, image: &str) -> Result<Probe, OpenError> 
         }
         _ => return Err(unfit("did not introduce itself".into())),
     };
-    match next().await? {
-        Outward::Ready => Ok(probe),
-        _ => Err(unfit("could not start its guest".into())),
+    // No guest has existed yet, so what is printed is the image's own, and safe to repeat.
+    let mut printed = String::new();
+    loop {
+        match next().await? {
+            Frame { head: Outward::Ready, .. } => return Ok(probe),
+            Frame { head: Outward::Output(_), body } if printed.len() <= 2 * OUTPUT_LIMIT => {
+                printed += &String::from_utf8_lossy(&body)
+            }
+            _ => {
+                let cause = printed[printed.ceil_char_boundary(printed.len().saturating_sub(SHOWN_CAUSE))..].trim();
+                return Err(unfit(format!("could not start its interpreter: {cause}")));
+            }
+        }
     }
 }
 

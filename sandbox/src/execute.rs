@@ -1,27 +1,46 @@
 //! The conversation with a sandbox, written once for every provider. Nothing that it says is trusted.
 
 use futures::{SinkExt, StreamExt, stream::FuturesUnordered};
-use loadline_broker::Broker;
-use loadline_wire::{CALL_WINDOW, Ending, Frame, Inward, OUTPUT_LIMIT, Outward};
+use loadline_broker::{Broker, Share};
+use loadline_wire::{Bytes, CALL_WINDOW, Call, Denial, Ending, Frame, FrameError, Head, Inward, Outward};
 use tokio::sync::Mutex;
 
-use crate::provider::Link;
+use crate::{captured::Captured, provider::Link};
 
-const _: () = assert!(OUTPUT_LIMIT == loadline_api::OUTPUT_LIMIT);
+/// A request body over this size takes room in the run's share of memory.
+const SMALL_BODY: usize = 64 << 10;
 
-/// Standard output and error, each up to one byte past the limit.
-pub type Output = [Vec<u8>; 2];
+enum Heard {
+    Noted,
+    Attempt(u32, Result<(Call, Bytes), Denial>),
+    Ended(Ending),
+}
+
+fn hear(frame: Option<Result<Frame<Outward>, FrameError>>, captured: &mut Captured) -> Result<Heard, String> {
+    let Frame { head, body } = frame.ok_or("its stream ended")?.map_err(|error| error.to_string())?;
+    match head {
+        Outward::Call(call) => return Ok(Heard::Attempt(call.id, Ok((call, body)))),
+        Outward::Denied { id, denial } => return Ok(Heard::Attempt(id, Err(denial))),
+        Outward::Exit(ending) => return Ok(Heard::Ended(ending)),
+        Outward::Hello { .. } | Outward::Ready => return Err("it broke the protocol".into()),
+        Outward::Output(stream) => captured.print(stream, &body),
+        Outward::StepEnded(ending) => captured.end_step(ending),
+        Outward::Artifact { path, fault } => captured.keep_artifact(&path, fault, &body),
+        Outward::StateLost => captured.state_lost = true,
+    }
+    Ok(Heard::Noted)
+}
 
 /// Returns the guest's ending, or why there will be none. The deadline is the caller's, who drops this future.
 pub async fn converse(
     link: &mut Link,
     broker: &Broker,
-    start: Frame<Inward>,
-    output: &mut Output,
+    opening: Vec<Frame<Inward>>,
+    captured: &mut Captured,
 ) -> Result<Ending, String> {
     let Link { reader, writer } = link;
-    writer.send(start).await.map_err(|error| error.to_string())?;
-    let writer = &Mutex::new(writer);
+    writer.send_all(&mut futures::stream::iter(opening).map(Ok)).await.map_err(|error| error.to_string())?;
+    let (writer, requests) = (&Mutex::new(writer), Share::new(Outward::MAX_BODY));
     let mut calls = FuturesUnordered::new();
     loop {
         let frame = tokio::select! {
@@ -30,17 +49,17 @@ pub async fn converse(
             // A guest that keeps to its window is always heard, even while it is not reading its replies.
             frame = reader.next(), if calls.len() <= CALL_WINDOW => frame,
         };
-        let Frame { head, body } = frame.ok_or("its stream ended")?.map_err(|error| error.to_string())?;
-        let reply = match head {
-            Outward::Call(call) => broker.call(call.id, Ok((call, body))),
-            Outward::Denied { id, denial } => broker.call(id, Err(denial)),
-            Outward::Output(stream) => {
-                let kept = &mut output[stream as usize];
-                kept.extend(body.iter().take(OUTPUT_LIMIT + 1 - kept.len()));
-                continue;
+        let reply = match hear(frame, captured)? {
+            Heard::Noted => continue,
+            Heard::Ended(ending) => return Ok(ending),
+            Heard::Attempt(id, Ok((call, body))) if body.len() > SMALL_BODY => {
+                let room = tokio::select! {
+                    room = requests.reserve(body.len()) => room,
+                    never = async { loop { if calls.next().await.is_none() { std::future::pending::<()>().await } } } => never,
+                };
+                broker.call(id, Ok((call, room.fill(body))))
             }
-            Outward::Exit(ending) => return Ok(ending),
-            Outward::Hello { .. } | Outward::Ready => return Err("it broke the protocol".into()),
+            Heard::Attempt(id, attempt) => broker.call(id, attempt),
         };
         calls.push(async move {
             let reply = reply.await;
@@ -48,4 +67,11 @@ pub async fn converse(
             let _ = writer.lock().await.send(reply).await;
         });
     }
+}
+
+/// Has a supervised runner end its run, and hears it out. It has no broker, so no call is made.
+pub async fn stop(link: &mut Link, captured: &mut Captured) -> Result<(), String> {
+    link.writer.send(Inward::Stop.into()).await.map_err(|error| error.to_string())?;
+    while !matches!(hear(link.reader.next().await, captured)?, Heard::Ended(_)) {}
+    Ok(())
 }

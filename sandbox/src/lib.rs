@@ -9,11 +9,15 @@
 
 mod admit;
 mod attempt;
+mod captured;
 mod evidence;
 mod execute;
 mod pool;
 mod provider;
+mod request;
+
 pub mod providers;
+pub mod session;
 pub mod status;
 
 pub use admit::{Plan, Rules, Surroundings};

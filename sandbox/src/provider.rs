@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use futures::{FutureExt, StreamExt};
-use loadline_api::{Refusal, Tier};
+use futures::{FutureExt, SinkExt, StreamExt};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use loadline_api::{Placement, Refusal, RefusalReason, Tier};
 use loadline_wire::{Inward, Outward, codec::Codec};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -25,6 +26,8 @@ pub trait Provider: Send + Sync {
 pub struct Offer {
     pub tier: Tier,
     pub runtime: String,
+    /// QuickJS has no shell, and its sandbox ends with it. Any other interpreter has a supervisor beside it.
+    pub is_quickjs: bool,
 }
 
 /// Told why a sandbox is slow to open, such as an image that cannot be pulled.
@@ -49,11 +52,41 @@ pub struct Proof {
     pub uid: String,
 }
 
+impl Proof {
+    /// The last check of the floor, against this sandbox's own evidence.
+    pub fn place(&self, floor: Tier) -> Result<Placement, Refusal> {
+        if self.tier < floor {
+            let fault = format!("the floor in force is {floor}, and the sandbox proved only {}", self.tier);
+            return Err(RefusalReason::InsufficientIsolation.because(fault));
+        }
+        Ok(Placement {
+            provider: self.provider.to_owned(),
+            isolation: self.tier,
+            floor,
+            evidence: self.evidence.clone(),
+            image_digest: self.image_digest.clone(),
+            sandbox_uid: self.uid.clone(),
+            started_at: MicroTime(Timestamp::now()),
+            grant_profile: None,
+            grant_generation: None,
+            grant_sha256: None,
+            session_uid: None,
+            sequence: None,
+            previous_sha256: None,
+        })
+    }
+}
+
 /// A provider's hold on a sandbox. Dropping it destroys the sandbox.
 #[async_trait]
 pub(crate) trait Keeper: Send + Sync {
     fn is_alive(&self) -> bool {
         true
+    }
+
+    /// Lets the sandbox live on after the drop, for another operator. False if it cannot.
+    fn hand_over(&mut self) -> bool {
+        false
     }
 
     /// Asked when the stream has ended without a result.
@@ -79,7 +112,7 @@ impl Link {
     }
 }
 
-/// It cannot be cloned, and running code consumes it.
+/// It cannot be cloned, and running code consumes it. Only a session gets it back.
 pub struct Sandbox {
     pub(crate) proof: Proof,
     pub(crate) link: Link,
@@ -97,8 +130,18 @@ impl Sandbox {
         &self.proof
     }
 
+    /// Makes it a session's. Returns false if it has gone.
+    pub async fn keep(&mut self) -> bool {
+        self.link.writer.send(Inward::Keep.into()).await.is_ok()
+    }
+
+    /// Whether a session's sandbox can outlive this process, which it then will.
+    pub fn hand_over(&mut self) -> bool {
+        self.keeper.hand_over()
+    }
+
     /// A waiting runner is silent, so anything to read means that it has gone.
-    pub(crate) fn is_waiting(&mut self) -> bool {
+    pub fn is_waiting(&mut self) -> bool {
         self.keeper.is_alive() && self.link.reader.next().now_or_never().is_none()
     }
 }

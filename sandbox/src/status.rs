@@ -19,8 +19,8 @@ pub(crate) struct Ended {
     pub at: Timestamp,
 }
 
-pub fn pending(run: &SandboxRun, reason: &str, message: &str) -> RunStatus {
-    in_phase(run, Phase::Pending, reason, message)
+pub fn pending(run: &SandboxRun, message: &str) -> RunStatus {
+    in_phase(run, Phase::Pending, "Waiting", message)
 }
 
 pub fn running(run: &SandboxRun, attempt: Attempt) -> RunStatus {
@@ -65,6 +65,7 @@ pub(crate) fn ended(run: &SandboxRun, ended: Ended, result: Option<RunResult>, c
     }
 }
 
+/// It names no generation: an edit to the TTL would leave that behind, and `kubectl wait` and Flux would wait for ever.
 fn in_phase(run: &SandboxRun, phase: Phase, reason: &str, message: &str) -> RunStatus {
     let states: &[_] = match phase {
         Phase::Pending | Phase::Running => &[(FINISHED, Some(false)), (SUCCEEDED, None), (RECONCILING, Some(true))],
@@ -73,14 +74,12 @@ fn in_phase(run: &SandboxRun, phase: Phase, reason: &str, message: &str) -> RunS
             &[(FINISHED, Some(true)), (SUCCEEDED, Some(false)), (STALLED, Some(true))]
         }
     };
-    let generation = run.metadata.generation;
     RunStatus {
-        observed_generation: generation,
         phase: Some(phase),
         reason: Some(reason.to_owned()),
         message: Some(message.to_owned()),
         conditions: Some(
-            Cause { reason, message, generation, now: Timestamp::now() }.conditions(states, run.conditions()),
+            Cause { reason, message, generation: None, now: Timestamp::now() }.conditions(states, run.conditions()),
         ),
         ..RunStatus::default()
     }

@@ -1,5 +1,5 @@
 import pytest
-from harness import POD_TIERS, SYSTEM, Tenant, apply, kubectl
+from harness import POD_TIERS, Tenant, apply, kubectl
 from inventory import Inventory
 
 
@@ -15,12 +15,7 @@ def unlisted_api():
     """The API, before it has a profile."""
     api = Inventory()
     yield api
-    api.gate.set()
-    api.shutdown()
-    api.server_close()
-    kubectl(
-        "-n", SYSTEM, "delete", f"grantprofile/{api.name}", f"secret/{api.name}", "--ignore-not-found", "--wait=false"
-    )
+    api.remove()
 
 
 @pytest.fixture

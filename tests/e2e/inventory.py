@@ -6,9 +6,14 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 
-from harness import NODE, resource, secret, unique
+from harness import NODE, SYSTEM, kubectl, resource, secret, unique
 
 ITEMS = [{"id": f"i-{number}", "onHand": number * 7 % 23} for number in range(1, 13)]
+RAW = {
+    "/items/long-id": ("application/json", b'\xef\xbb\xbf{"id": 1234567890123456789, "size": 0.30000000000000004}'),
+    "/items/version": ("text/plain", b"1.10"),
+    "/items/binary": ("image/png", b"\xff\x00"),
+}
 
 
 @dataclass
@@ -39,8 +44,9 @@ class Handler(BaseHTTPRequestHandler):
             found, status = {"error": "no such item"}, 404
         else:
             found = next((item for item in ITEMS if path == f"/items/{item['id']}"), {})
-        data = json.dumps(found).encode()
+        content_type, data = RAW.get(path, ("application/json", json.dumps(found).encode()))
         self.send_response(status)
+        self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(data)))
         self.send_header("Link", "</items?page=2>; rel=next")
         self.end_headers()
@@ -65,6 +71,12 @@ class Inventory(ThreadingTCPServer):
 
     def handle_error(self, *_):
         pass
+
+    def remove(self):
+        self.gate.set()
+        self.shutdown()
+        self.server_close()
+        kubectl("-n", SYSTEM, "delete", "grantprofile,secret", self.name, "--ignore-not-found", "--wait=false")
 
     def paths(self):
         return [request.path for request in self.seen]

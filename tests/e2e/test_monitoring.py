@@ -28,7 +28,7 @@ def query(expression):
 @pytest.fixture
 def prometheus(tmp_path):
     """Scrapes what the chart's ServiceMonitor would select."""
-    [monitor] = render("--set", "monitoring.serviceMonitor.enabled=true", "-s", "templates/monitoring.yaml")[1:]
+    monitor = render("--set", "monitoring.serviceMonitor.enabled=true", "-s", "templates/monitoring.yaml")[-1]
     labels = ",".join(f"{name}={value}" for name, value in monitor["spec"]["selector"]["matchLabels"].items())
     [endpoints] = get("-n", SYSTEM, "endpointslices", "-l", labels)["items"]
     [port] = [port["port"] for port in endpoints["ports"] if port["name"] == monitor["spec"]["endpoints"][0]["port"]]

@@ -55,6 +55,8 @@ def test_ready_follows_the_secret_and_the_spec(tenant, unlisted_api):
         ({"baseUrl": "inventory.example.com"}, "https://host"),
         ({"allow": [{"route": "GET /items/{id}"}]}, "Write a path parameter as *"),
         ({"allow": [{"route": "GET /a"}, {"route": "GET /a"}]}, "Duplicate value"),
+        ({"namespaceSelector": {}}, "would admit every namespace"),
+        ({"maxCallsPerRun": 0}, "greater than or equal to 1"),
         ({"credential": {}}, "exactly one"),
         ({"advice": "off"}, '"none", "owner", "caller"'),
         ({"batchOf": {"GET /items": ["GET /orders"]}}, "with a wildcard"),

@@ -37,7 +37,7 @@ def containers():
 def test_javascript_behaves_alike_everywhere(tenant, name):
     case, digests = TABLE[name], set()
     for provider in PROVIDERS:
-        status = run_on(provider, tenant.manifest(case["code"], timeoutSeconds=case.get("timeoutSeconds", 60)))[
+        status = run_on(provider, tenant.manifest(case["code"], timeoutSeconds=case.get("timeoutSeconds", 60), **case.get("spec", {})))[
             "status"
         ]
         result, expected = status["result"], case.get("result", {})
@@ -75,6 +75,17 @@ def test_host_gives_values_errors_and_chosen_headers(granted, api):
     ]
     assert api.paths() == ["/orders", "/items?page=1", "/items/missing", "/items/a%20b", "/items/caf%C3%A9"]
     assert (run["status"]["calls"]["total"], run["status"]["calls"]["denied"]) == (8, 3)
+
+
+def test_a_response_is_not_bent_by_parsing(granted):
+    code = """
+        console.log(await host.get("/items/long-id"), [await host.get("/items/version")]);
+        console.log((await host.request("GET", "/items/binary")).bytes, (await host.routes()).routes[0]);
+    """
+    assert stdout(granted(code)).splitlines() == [
+        "{ id: '1234567890123456789', size: 0.30000000000000004 } [ '1.10' ]",
+        "Uint8Array(2) [ 255, 0 ] { query: [ 'page' ], route: 'GET /items' }",
+    ]
 
 
 def test_256_calls_at_once_succeed_and_the_next_never_arrives(granted, api):

@@ -117,6 +117,9 @@ def test_each_run_has_one_audit_line_an_event_and_columns(tenant):
         ({"code": "1", "timeoutSeconds": 0}, "greater than or equal to 1"),
         ({"code": "1", "grantProfile": ""}, "leave grantProfile out"),
         ({"code": "1", "minimumIsolaton": "kernel"}, 'unknown field "spec.minimumIsolaton"'),
+        ({"code": "1", "steps": ["ls"]}, "not both"),
+        ({"code": "1", "artifacts": ["../a"]}, "a path is relative"),
+        ({"code": "1", "files": [{"path": "a"}]}, "either text or base64"),
         ({"code": "1" * 131073}, "131072"),
     ],
 )

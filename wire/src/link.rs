@@ -1,6 +1,6 @@
 //! The link between the operator and a pod's sidecar: TLS 1.3, each end trusting the other's certificate alone.
 //!
-//! Each end makes its key in memory. The operator's certificate goes to the pod in the pod's spec, and the sidecar's
+//! A sidecar's key never leaves its memory. The operator's certificate goes to the pod in the pod's spec, and the sidecar's
 //! comes back as the first line of its log, so both travel through the API server and neither is a secret.
 
 use std::{io, net::SocketAddr, sync::Arc};
@@ -14,7 +14,8 @@ use rustls::{
     version::TLS13,
 };
 use tokio::net::TcpStream;
-use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
+pub use tokio_rustls::{Accept, TlsAcceptor};
+use tokio_rustls::{TlsConnector, client::TlsStream};
 
 /// Where the sidecar listens.
 pub const PORT: u16 = 7466;
@@ -33,6 +34,15 @@ impl Identity {
     pub fn generate() -> io::Result<Self> {
         let made = rcgen::generate_simple_self_signed([NAME.to_owned()]).map_err(io::Error::other)?;
         Ok(Self { certificate: made.cert.into(), key: made.signing_key.into() })
+    }
+
+    /// For an identity that outlives the process. The key is PKCS #8.
+    pub fn from_der(certificate: Vec<u8>, key: Vec<u8>) -> Self {
+        Self { certificate: certificate.into(), key: PrivateKeyDer::Pkcs8(key.into()) }
+    }
+
+    pub fn to_der(&self) -> (Vec<u8>, Vec<u8>) {
+        (self.certificate.to_vec(), self.key.secret_der().to_vec())
     }
 
     /// The public half, as one line of text.

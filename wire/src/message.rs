@@ -10,8 +10,14 @@ pub type Headers = Vec<(String, String)>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Inward {
+    /// Tells a sidecar that its pod is a session's, and so outlives an idle link.
+    Keep,
+    /// The body is a file for the next run.
+    File { path: String },
     /// The body is the code.
     Start(Start),
+    /// The run's time is up. Only a runner with a supervised interpreter is asked.
+    Stop,
     /// The body is the API's answer, or the broker's reason for having none.
     Reply(Reply),
 }
@@ -41,6 +47,15 @@ pub enum Outward {
         id: u32,
         denial: Denial,
     },
+    /// The output since the last of these was one step's.
+    StepEnded(Ending),
+    /// The body is the file. A later frame for a path replaces an earlier one.
+    Artifact {
+        path: String,
+        fault: Option<ArtifactFault>,
+    },
+    /// The interpreter has ended, and its variables with it.
+    StateLost,
     Exit(Ending),
 }
 
@@ -58,6 +73,12 @@ pub struct Start {
     pub pass_headers: Vec<String>,
     /// Seeds `Math.random`, which a snapshot of the engine would otherwise repeat.
     pub seed: u64,
+    pub typescript: bool,
+    /// Whether to keep variables, and print the last expression's value.
+    pub session: bool,
+    /// Shell commands, in place of code.
+    pub steps: Vec<String>,
+    pub artifacts: Vec<String>,
 }
 
 /// One route of a grant, as far as a single call can be judged by it.
@@ -71,13 +92,28 @@ pub struct Rule {
     pub max_request_bytes: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Call {
     pub id: u32,
     pub method: String,
     /// The path and query.
     pub target: String,
     pub headers: Headers,
+}
+
+impl Call {
+    /// `OPTIONS /` asks the broker itself for the grant's routes.
+    pub fn is_listing(&self) -> bool {
+        self.method == "OPTIONS" && self.target == "/"
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ArtifactFault {
+    NotFound,
+    NotAFile,
+    OutsideDirectory,
+    TooLarge,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

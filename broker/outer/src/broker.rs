@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::{
-    Grant, Http, Trace, UpstreamError,
+    Grant, Http, Share, Trace, UpstreamError,
     budget::Limits,
-    credential::RunCredential,
+    credential::{RunCredential, Token},
     pause::{Pause, Step},
     trace::Row,
 };
@@ -33,6 +33,7 @@ pub struct Broker {
     credential: Option<RunCredential>,
     caller: Caller,
     began: Instant,
+    responses: Share,
     state: Mutex<State>,
 }
 
@@ -66,6 +67,7 @@ impl Broker {
                 .map(|credential| credential.for_run(&caller)),
             state: Mutex::new(State { left, pause: Pause::default(), ended: false, trace }),
             began: Instant::now(),
+            responses: Share::new(grant.as_ref().map_or(0, |grant| grant.terms.max_response_bytes)),
             grant,
             caller,
         }
@@ -79,21 +81,36 @@ impl Broker {
     /// Judges and charges the call now, so that budgets go in the order that calls arrive. The future sends it.
     /// `attempt` is an error when the sandbox has already denied it.
     pub fn call(&self, id: u32, attempt: Result<(Call, Bytes), Denial>) -> impl Future<Output = Frame<Inward>> + Send {
-        let admitted = self.admit(attempt);
+        let admitted = match attempt {
+            Ok((call, _)) if call.is_listing() => Err(self.listing()),
+            attempt => self.admit(attempt),
+        };
         async move {
             let Answer { status, headers, body } = match admitted {
                 Ok((grant, permit)) => self.forward(grant, permit).await,
-                Err(denied) => denied,
+                Err(own_answer) => own_answer,
             };
             Frame { head: Inward::Reply(Reply { id, status, headers }), body }
         }
     }
 
     pub fn into_trace(self) -> Trace {
-        self.state.into_inner().trace
+        let mut trace = self.state.into_inner().trace;
+        // These were still under way when the run ended.
+        for row in trace.rows.iter_mut().filter(|row| row.latency.is_zero()) {
+            row.latency = self.began.elapsed() - row.start;
+        }
+        trace
+    }
+
+    /// What `host.routes()` returns. It reaches no API, so it is neither charged nor traced.
+    fn listing(&self) -> Answer {
+        let body = self.grant.as_ref().map_or(Bytes::from_static(br#"{"routes":[]}"#), |grant| grant.listing.clone());
+        Answer { status: 200, headers: vec![("content-type".into(), "application/json".into())], body }
     }
 
     fn admit(&self, attempt: Result<(Call, Bytes), Denial>) -> Result<(&Grant, Permit), Answer> {
+        self.state.lock().trace.attempts += 1;
         let spend =
             |charge: &dyn Fn(&mut Limits) -> Result<(), Denial>| self.state.lock().left.as_mut().map_or(Ok(()), charge);
         let grant = self.grant.as_deref().ok_or_else(|| self.deny(None, Denial::NoGrant))?;
@@ -151,7 +168,7 @@ impl Broker {
             state.pause.note(status, retry_after, Instant::now());
         }
         let headers = grant.terms.headers.of_response(response.headers());
-        let body = Http::read(response, grant.terms.max_response_bytes).await?;
+        let body = Http::read(response, grant.terms.max_response_bytes, &self.responses).await?;
         if let Some((credential, token)) = self.credential.as_ref().zip(token) {
             if status == StatusCode::UNAUTHORIZED {
                 credential.note_rejected(&token).await;
@@ -178,10 +195,7 @@ impl Broker {
         Ok(request)
     }
 
-    async fn authorise(
-        &self,
-        request: &mut Request<Bytes>,
-    ) -> Result<Option<Arc<crate::credential::Token>>, UpstreamError> {
+    async fn authorise(&self, request: &mut Request<Bytes>) -> Result<Option<Arc<Token>>, UpstreamError> {
         let Some(credential) = &self.credential else { return Ok(None) };
         let token = credential.token().await?;
         token.add_to(request.headers_mut());

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use bytes::Bytes;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     ResourceExt,
@@ -9,6 +10,7 @@ use kube::{
 };
 use loadline_api::{GrantProfile, ProfileSpec, SecretRef, digest};
 use secrecy::SecretSlice;
+use serde_json::json;
 
 use crate::{Http, Terms, credential::Credential, terms::invalid};
 
@@ -57,6 +59,7 @@ pub struct Grant {
     pub(crate) terms: Terms,
     pub(crate) credential: Option<Credential>,
     pub(crate) http: Http,
+    pub(crate) listing: Bytes,
 }
 
 impl Profile {
@@ -67,7 +70,7 @@ impl Profile {
     pub fn admits(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
         let selector = self.spec.namespace_selector.clone().and_then(|selector| Selector::try_from(selector).ok());
         self.spec.allowed_namespaces.iter().flatten().any(|allowed| allowed == namespace)
-            || selector.is_some_and(|selector| selector.matches(labels))
+            || selector.is_some_and(|selector| !selector.selects_all() && selector.matches(labels))
     }
 }
 
@@ -92,7 +95,15 @@ impl Grant {
             return Err(invalid("setHeaders")("a value holds the secret"));
         }
         let (name, generation) = (profile.name_any(), profile.metadata.generation);
-        Ok(Self { name, generation, sha256: digest(&profile.spec), terms, credential, http })
+        Ok(Self {
+            name,
+            generation,
+            sha256: digest(&profile.spec),
+            listing: listing(&profile.spec),
+            terms,
+            credential,
+            http,
+        })
     }
 
     /// Gets a token ahead of the run where one must be fetched, so that a failure refuses the run.
@@ -102,6 +113,17 @@ impl Grant {
             None => Ok(()),
         }
     }
+}
+
+/// What a guest may know of its own grant: neither the API's address nor anything about the credential.
+fn listing(spec: &ProfileSpec) -> Bytes {
+    let mut listing = json!({"routes": spec.allow.as_deref().unwrap_or_default()});
+    for (field, value) in [("description", json!(spec.description)), ("passHeaders", json!(spec.pass_headers))] {
+        if !value.is_null() {
+            listing[field] = value;
+        }
+    }
+    listing.to_string().into()
 }
 
 /// A Secret from a file may still have `stringData`, which the API server would have merged in.

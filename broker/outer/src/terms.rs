@@ -38,7 +38,15 @@ impl Terms {
         let policy = policy(allow, headers.passed())?;
         let response_bytes = within("maxResponseBytes", spec.max_response_bytes, 4 << 20, Inward::MAX_BODY as u64)?;
         if let Some(selector) = &spec.namespace_selector {
-            kube::core::Selector::try_from(selector.clone()).map_err(invalid("namespaceSelector"))?;
+            // A misspelt key that is pruned leaves an empty selector, which would admit everyone.
+            if kube::core::Selector::try_from(selector.clone()).map_err(invalid("namespaceSelector"))?.selects_all() {
+                return Err(invalid("namespaceSelector")("it is empty: give matchLabels or matchExpressions"));
+            }
+        }
+        if let Some(name) = spec.allowed_namespaces.iter().flatten().find(|name| !loadline_api::is_name(name)) {
+            return Err(invalid("allowedNamespaces")(format!(
+                "{name:?} is not a namespace's name; for many, use namespaceSelector"
+            )));
         }
         Ok(Self {
             base_url: spec.base_url.trim_end_matches('/').to_owned(),

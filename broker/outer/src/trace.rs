@@ -12,6 +12,7 @@ const MAX_SUMMARY_ROWS: usize = 128;
 #[derive(Default)]
 pub struct Trace {
     pub grant: Option<Arc<Grant>>,
+    pub(crate) attempts: u64,
     /// One for each call that was sent, so at most the budget.
     pub(crate) rows: Vec<Row>,
     pub(crate) denied: BTreeMap<(Option<usize>, Denial), u64>,
@@ -63,8 +64,7 @@ impl Trace {
             routes.truncate(MAX_SUMMARY_ROWS);
             true
         });
-        let denied = self.denied.values().sum::<u64>();
-        Calls { total: self.rows.len() as u64 + denied, denied, routes, routes_truncated }
+        Calls { total: self.attempts, denied: self.attempts - self.rows.len() as u64, routes, routes_truncated }
     }
 
     pub fn counts(&self) -> impl Iterator<Item = CallCount<'_>> {

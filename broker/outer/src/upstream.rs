@@ -11,7 +11,7 @@ use std::{
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
 use http::{HeaderValue, Request, Response, Uri, header};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
@@ -22,6 +22,8 @@ use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
 };
+
+use crate::memory::{SMALL, Share};
 
 /// Shorter than the keep-alive of most servers, Node's 5 s among them, so that a call seldom meets a closing connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -80,6 +82,11 @@ impl Http {
             tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
             let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_all_versions();
             let mut client = Client::builder(TokioExecutor::new());
+            // A response that waits for room must hold little, and must not stall its connection's other streams.
+            client
+                .http1_max_buf_size(SMALL)
+                .http2_initial_stream_window_size(256 << 10)
+                .http2_initial_connection_window_size(1 << 30);
             client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).build(https.wrap_connector(tcp))
         }))))
     }
@@ -98,32 +105,46 @@ impl Http {
         })
     }
 
-    /// The whole body, decompressed, of at most `limit` bytes.
-    pub async fn read(response: Response<Incoming>, limit: usize) -> Result<Bytes, UpstreamError> {
-        let (head, body) = response.into_parts();
-        let collected = Limited::new(body, limit).collect().await;
-        let cause = |error: Box<dyn Error + Send + Sync>| {
-            if error.is::<LengthLimitError>() { UpstreamError::TooLarge } else { UpstreamError::Broken }
-        };
-        let body = collected.map_err(cause)?.to_bytes();
+    /// The whole body, decompressed, of at most `limit` bytes. A large one waits for room in `share`.
+    pub async fn read(response: Response<Incoming>, limit: usize, share: &Share) -> Result<Bytes, UpstreamError> {
+        let (head, mut body) = response.into_parts();
+        let (mut received, mut room) = (Vec::new(), None);
+        while let Some(frame) = body.frame().await {
+            let data = frame.map_err(|_| UpstreamError::Broken)?.into_data().unwrap_or_default();
+            match received.len() + data.len() {
+                len if len > limit => return Err(UpstreamError::TooLarge),
+                len if len > SMALL && room.is_none() => room = Some(share.reserve(limit).await),
+                _ => {}
+            }
+            received.extend_from_slice(&data);
+        }
         let encodings = head.headers.get_all(header::CONTENT_ENCODING);
         let encodings: Vec<_> = encodings.iter().map(|value| value.as_bytes().to_ascii_lowercase()).collect();
-        match encodings.join(&b',').as_slice() {
-            _ if body.is_empty() => Ok(body),
-            b"" | b"identity" => Ok(body),
-            b"gzip" | b"x-gzip" => gunzip(&body, limit),
-            _ => Err(UpstreamError::Encoding),
-        }
+        let mut plain = match encodings.join(&b',').as_slice() {
+            _ if received.is_empty() => received,
+            b"" | b"identity" => received,
+            b"gzip" | b"x-gzip" if room.is_some() => gunzip(&received, limit)?,
+            b"gzip" | b"x-gzip" => match gunzip(&received, SMALL.min(limit)) {
+                Err(UpstreamError::TooLarge) => {
+                    room = Some(share.reserve(limit).await);
+                    gunzip(&received, limit)?
+                }
+                small => small?,
+            },
+            _ => return Err(UpstreamError::Encoding),
+        };
+        plain.shrink_to_fit();
+        Ok(room.unwrap_or_default().fill(plain))
     }
 }
 
-fn gunzip(compressed: &[u8], limit: usize) -> Result<Bytes, UpstreamError> {
+fn gunzip(compressed: &[u8], limit: usize) -> Result<Vec<u8>, UpstreamError> {
     let mut plain = Vec::new();
     MultiGzDecoder::new(compressed)
         .take(limit as u64 + 1)
         .read_to_end(&mut plain)
         .map_err(|_| UpstreamError::Encoding)?;
-    if plain.len() > limit { Err(UpstreamError::TooLarge) } else { Ok(plain.into()) }
+    if plain.len() > limit { Err(UpstreamError::TooLarge) } else { Ok(plain) }
 }
 
 fn is_certificate_error(error: &(dyn Error + 'static)) -> bool {
@@ -160,7 +181,7 @@ pub fn check_url(text: &str, allow_plain_http: bool) -> Result<Uri, &'static str
     }
     let loopback =
         host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    match url.scheme_str() {
+    match text.split_once("://").map(|(scheme, _)| scheme) {
         Some("https") => Ok(url),
         Some("http") if allow_plain_http || loopback => Ok(url),
         Some("http") => Err("http:// sends the credential in the clear: use https://, or set allowPlainHttp: true"),

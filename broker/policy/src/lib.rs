@@ -31,9 +31,9 @@ impl Policy {
         Ok(Self { routes, pass_headers })
     }
 
-    /// The policy that a `Start` frame carries, if its run has a grant.
-    pub fn from_start(start: Start) -> Result<Option<Self>, RouteError> {
-        start.rules.map(|rules| Self::new(rules, start.pass_headers)).transpose()
+    /// Takes the policy out of a `Start` frame, if its run has a grant.
+    pub fn take_from(start: &mut Start) -> Result<Option<Self>, RouteError> {
+        start.rules.take().map(|rules| Self::new(rules, std::mem::take(&mut start.pass_headers))).transpose()
     }
 
     pub fn to_start(&self) -> Start {

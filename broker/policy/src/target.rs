@@ -32,7 +32,7 @@ impl<'a> Target<'a> {
     }
 
     pub fn check_query(&self, names: &[String]) -> Result<(), Denial> {
-        for pair in self.query.into_iter().flat_map(|query| query.split('&')) {
+        for pair in self.query.into_iter().flat_map(|query| query.split('&')).filter(|pair| !pair.is_empty()) {
             // A raw `;` separates parameters on some servers.
             if !pair.bytes().all(|byte| is_unreserved(byte) || b"%!$'()*+,=:@/?[]".contains(&byte)) {
                 return Err(Denial::Unescaped);

@@ -102,11 +102,10 @@ fn a_path_that_could_be_misread_is_denied_with_its_cause() {
 
 #[test]
 fn a_query_passes_by_listed_names_only() {
-    for query in ["page=2", "page", "page=1&page=2", "filter[name]=a%26b", "filter%5Bname%5D=x"] {
+    for query in ["", "page=1&", "page=2", "page", "page=1&page=2", "filter[name]=a%26b", "filter%5Bname%5D=x"] {
         assert!(get(&format!("/items?{query}")).is_ok(), "{query}");
     }
-    for target in ["/items?", "/items?admin=1", "/items?page=1&", "/items?Page=1", "/items?page[]=1", "/items/a?page=1"]
-    {
+    for target in ["/items?=1", "/items?admin=1", "/items?Page=1", "/items?page[]=1", "/items/a?page=1"] {
         assert_eq!(get(target), Err(Denial::Query), "{target}");
     }
 }

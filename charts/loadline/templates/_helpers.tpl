@@ -15,36 +15,66 @@ app.kubernetes.io/component: operator
 {{ $root.Values.images.prefix }}/{{ index . 1 }}:{{ $root.Values.images.tag | default $root.Chart.AppVersion }}
 {{- end }}
 
-{{- define "loadline.containerSecurity" -}}
-runAsUser: 65532
-runAsGroup: 65532
-runAsNonRoot: true
-allowPrivilegeEscalation: false
-readOnlyRootFilesystem: true
-capabilities: {drop: [ALL]}
-seccompProfile: {type: RuntimeDefault}
+{{/* For the pods of the operator and the attester. */}}
+{{- define "loadline.scheduling" -}}
+enableServiceLinks: false
+{{- with .Values.images.pullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- with .Values.operator.nodeSelector }}
+nodeSelector: {{ toJson . }}
+{{- end }}
+{{- with .Values.operator.tolerations }}
+tolerations: {{ toJson . }}
+{{- end }}
+{{- with .Values.operator.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{/* For their containers. */}}
+{{- define "loadline.daemon" -}}
+ports:
+  - {name: metrics, containerPort: 9090}
+startupProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 1
+  failureThreshold: 120
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  timeoutSeconds: 5
+  failureThreshold: 6
+securityContext:
+  runAsUser: 65532
+  runAsGroup: 65532
+  runAsNonRoot: true
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
 {{- define "loadline.config" -}}
 {{- $values := .Values -}}
-metricsPort: 9090
 minimumIsolation: {{ $values.minimumIsolation | default "null" }}
-limits: {{ toJson $values.limits }}
+attester: {{ $values.attester.enabled }}
+limits: {{ omit $values.limits "storedRunQuotas" | toJson }}
 tiers:
   process: {{ toJson $values.tiers.process }}
   container: {{ toJson $values.tiers.container }}
   kernel: {{ omit $values.tiers.kernel "handlers" | toJson }}
 {{- $runtimes := dict }}
 {{- range $name, $given := $values.runtimes }}
-{{- $runtime := mergeOverwrite (dict "enabled" true "memoryMiB" 256 "resources" (dict "limits" (dict "cpu" "1")) "pool" (dict "warm" 1 "max" 8)) (deepCopy $given) }}
+{{- $runtime := mergeOverwrite (dict "enabled" true "interpreter" "sh" "preload" list "memoryMiB" 512 "resources" (dict "limits" (dict "cpu" "1")) "pool" (dict "warm" 1 "max" 8)) (deepCopy $given) }}
 {{- if gt (int $runtime.pool.warm) (int $runtime.pool.max) }}
 {{- fail (printf "runtimes.%s.pool.warm is over its max: raise max" $name) }}
 {{- end }}
-{{- if and (not $runtime.image) (ne $name "javascript") }}
+{{- $shipped := get (dict "javascript" "loadline" "python" "loadline-python" "node" "loadline-node") $name }}
+{{- if not (or $runtime.image $shipped) }}
 {{- fail (printf "runtimes.%s needs an image" $name) }}
 {{- end }}
 {{- if $runtime.enabled }}
-{{- $_ := set $runtime "image" ($runtime.image | default (include "loadline.image" (list $ "loadline"))) }}
+{{- $_ := set $runtime "image" ($runtime.image | default (include "loadline.image" (list $ $shipped))) }}
 {{- $_ := set $runtimes $name (omit $runtime "enabled") }}
 {{- end }}
 {{- end }}

@@ -21,7 +21,9 @@ metadata:
   labels: {{ merge (dict) .serviceMonitor.labels (include "loadline.labels" $ | fromYaml) | toJson }}
 spec:
   selector:
-    matchLabels: {{- include "loadline.operatorLabels" $ | nindent 6 }}
+    matchLabels: {app.kubernetes.io/name: loadline}
+  namespaceSelector:
+    matchNames: [{{ $.Release.Namespace }}, {{ $.Values.attester.namespace }}]
   endpoints:
     - port: metrics
 {{- end }}

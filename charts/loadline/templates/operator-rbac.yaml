@@ -11,8 +11,8 @@ metadata:
   name: loadline-operator
   labels: {{- include "loadline.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [loadline.dev], resources: [sandboxruns], verbs: [get, list, watch, delete]}
-  - {apiGroups: [loadline.dev], resources: [sandboxruns/status], verbs: [update]}
+  - {apiGroups: [loadline.dev], resources: [sandboxruns, sandboxsessions], verbs: [get, list, watch, delete]}
+  - {apiGroups: [loadline.dev], resources: [sandboxruns/status, sandboxsessions/status], verbs: [update]}
   - {apiGroups: [loadline.dev], resources: [grantprofiles], verbs: [list, watch]}
   - {apiGroups: [loadline.dev], resources: [grantprofiles/status], verbs: [patch]}
   # For a namespace's floor, and for a profile's namespaceSelector.
@@ -28,6 +28,7 @@ metadata:
   labels: {{- include "loadline.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [loadline-operator-link], verbs: [get, update]}
   # To learn whether the operator that holds a run is still alive.
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

@@ -7,6 +7,15 @@ metadata:
 data:
   config.yaml: | {{- include "loadline.config" . | nindent 4 }}
 ---
+# The operator fills it with the key that it shows to runner pods.
+apiVersion: v1
+kind: Secret
+type: loadline.dev/link-identity
+metadata:
+  name: loadline-operator-link
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "loadline.labels" . | nindent 4 }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -28,18 +37,7 @@ spec:
     spec:
       serviceAccountName: loadline-operator
       terminationGracePeriodSeconds: {{ add .Values.limits.maxTimeoutSeconds 30 }}
-      {{- with .Values.images.pullSecrets }}
-      imagePullSecrets: {{ toJson . }}
-      {{- end }}
-      {{- with .Values.operator.nodeSelector }}
-      nodeSelector: {{ toJson . }}
-      {{- end }}
-      {{- with .Values.operator.tolerations }}
-      tolerations: {{ toJson . }}
-      {{- end }}
-      {{- with .Values.operator.priorityClassName }}
-      priorityClassName: {{ quote . }}
-      {{- end }}
+      {{- include "loadline.scheduling" . | nindent 6 }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -54,18 +52,8 @@ spec:
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
-          ports:
-            - {name: metrics, containerPort: 9090}
-          startupProbe:
-            httpGet: {path: /healthz, port: metrics}
-            periodSeconds: 1
-            failureThreshold: 120
-          livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
-            timeoutSeconds: 5
-            failureThreshold: 6
+          {{- include "loadline.daemon" . | nindent 10 }}
           resources: {{ toJson .Values.operator.resources }}
-          securityContext: {{- include "loadline.containerSecurity" . | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/loadline, readOnly: true}
       volumes:

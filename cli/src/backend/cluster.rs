@@ -1,15 +1,18 @@
 //! Runs on a cluster, under the caller's own Kubernetes identity.
 
-use std::{path::PathBuf, pin::pin, time::Duration};
+use std::{fmt::Debug, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::NamespaceResourceScope;
 use kube::{
-    Api, Client, Config, ResourceExt,
-    api::{Patch, PatchParams, PostParams, WatchEvent, WatchParams},
+    Api, Client, Config, Resource, ResourceExt,
+    api::{ListParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams},
     config::{KubeConfigOptions, Kubeconfig},
+    core::object::HasStatus,
 };
-use loadline_api::SandboxRun;
+use loadline_api::{SandboxRun, SandboxSession, SessionPhase};
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tokio::{
     sync::watch,
@@ -58,38 +61,84 @@ impl Cluster {
         Ok(Self { client: config.try_into()? })
     }
 
-    pub async fn get(&self, name: &str) -> anyhow::Result<SandboxRun> {
-        Api::default_namespaced(self.client.clone()).get(name).await.map_err(explain)
+    pub async fn get(&self, names: &[String]) -> anyhow::Result<Vec<SandboxRun>> {
+        let api = Api::default_namespaced(self.client.clone());
+        futures::stream::iter(names).then(|name| api.get(name)).try_collect().await.map_err(explain)
     }
 
-    pub(super) async fn run(&self, mut run: SandboxRun, control: &Control<'_>) -> Result<SandboxRun, RunError> {
-        let namespace = run.namespace().unwrap_or_else(|| self.client.default_namespace().to_owned());
+    pub async fn sessions(&self) -> anyhow::Result<Vec<SandboxSession>> {
+        Ok(Api::default_namespaced(self.client.clone()).list(&ListParams::default()).await.map_err(explain)?.items)
+    }
+
+    pub(super) async fn run(&self, run: SandboxRun, control: &Control<'_>) -> Result<SandboxRun, RunError> {
+        self.submit(run, "cancelled", SandboxRun::is_finished, control).await
+    }
+
+    pub(super) async fn open_session(
+        &self,
+        session: SandboxSession,
+        control: &Control<'_>,
+    ) -> anyhow::Result<SandboxSession> {
+        let has_answer = |session: &SandboxSession| session.phase().is_some_and(|phase| phase != SessionPhase::Pending);
+        Ok(self.submit(session, "closed", has_answer, control).await?)
+    }
+
+    pub(super) async fn close_session(&self, name: &str) -> anyhow::Result<SandboxSession> {
+        let api = Api::default_namespaced(self.client.clone());
+        let session = api
+            .patch(name, &PatchParams::default(), &Patch::Merge(json!({"spec": {"closed": true}})))
+            .await
+            .map_err(explain)?;
+        follow(&api, session, SandboxSession::is_finished, &watch::Sender::default()).await
+    }
+
+    /// Creates it and waits until it `is_settled`. Cancelling sets the spec's field `switch`.
+    async fn submit<K: Submitted>(
+        &self,
+        mut resource: K,
+        switch: &str,
+        is_settled: fn(&K) -> bool,
+        control: &Control<'_>,
+    ) -> Result<K, RunError> {
+        let namespace = resource.namespace().unwrap_or_else(|| self.client.default_namespace().to_owned());
         let api = Api::namespaced(self.client.clone(), &namespace);
-        run.status = None;
-        run.metadata.resource_version = None;
-        let run = create(&api, run).await?;
-        let name = run.name_any();
-        let (latest, seen) = watch::channel(None);
+        *resource.status_mut() = None;
+        resource.meta_mut().resource_version = None;
+        let created = create(&api, resource).await?;
+        let (name, uid, (latest, seen)) = (created.name_any(), created.uid(), watch::channel(None));
         let cancel = async {
             control.cancelled.cancelled().await;
-            let patch = Patch::Merge(json!({"metadata": {"uid": run.uid()}, "spec": {"cancelled": true}}));
+            let patch = Patch::Merge(json!({"metadata": {"uid": uid}, "spec": {switch: true}}));
             if let Err(error) = api.patch(&name, &PatchParams::default(), &patch).await {
-                (control.waiting)(&format!("cannot cancel the run: {}", explain(error)));
+                (control.waiting)(&format!("cannot cancel: {}", explain(error)));
             }
         };
         tokio::select! {
-            finished = follow(&api, run.clone(), &latest) => {
-                finished.with_context(|| format!("the outcome of {namespace}/{name} is unknown")).map_err(RunError::Unknown)
+            settled = follow(&api, created, is_settled, &latest) => {
+                settled.with_context(|| format!("the outcome of {namespace}/{name} is unknown")).map_err(RunError::Unknown)
             }
             (_, never) = async { tokio::join!(cancel, narrate(seen, control)) } => match never {},
         }
     }
 }
 
-async fn create(api: &Api<SandboxRun>, mut run: SandboxRun) -> Result<SandboxRun, RunError> {
-    let (name, request) = (run.name_any(), uuid::Uuid::new_v4().to_string());
-    run.annotations_mut().insert(REQUEST_ANNOTATION.into(), request.clone());
-    let error = match api.create(&PostParams::default(), &run).await {
+trait Submitted:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + HasStatus<Status: Serialize>
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+{
+}
+
+impl Submitted for SandboxRun {}
+impl Submitted for SandboxSession {}
+
+async fn create<K: Submitted>(api: &Api<K>, mut resource: K) -> Result<K, RunError> {
+    let (name, request) = (resource.name_any(), uuid::Uuid::new_v4().to_string());
+    resource.annotations_mut().insert(REQUEST_ANNOTATION.into(), request.clone());
+    let error = match api.create(&PostParams::default(), &resource).await {
         Ok(created) => return Ok(created),
         Err(error) => error,
     };
@@ -100,7 +149,8 @@ async fn create(api: &Api<SandboxRun>, mut run: SandboxRun) -> Result<SandboxRun
     match api.get(&name).await {
         Ok(stored) if stored.annotations().get(REQUEST_ANNOTATION) == Some(&request) => Ok(stored),
         Ok(_) => Err(RunError::NotCreated(anyhow!(
-            "a SandboxRun named {name} exists: delete it, or use metadata.generateName"
+            "a {} named {name} exists: delete it, or use another name or metadata.generateName",
+            K::kind(&())
         ))),
         Err(_) => Err(RunError::Unknown(explain(error).context(format!("{name} may or may not have been created")))),
     }
@@ -117,7 +167,7 @@ fn was_not_stored(error: &kube::Error) -> bool {
     }
 }
 
-pub(crate) fn explain(error: kube::Error) -> anyhow::Error {
+fn explain(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(answer)
             if answer.code == 404 && answer.details.as_ref().is_none_or(|details| details.name.is_empty()) =>
@@ -129,25 +179,26 @@ pub(crate) fn explain(error: kube::Error) -> anyhow::Error {
     }
 }
 
-/// Watches the run from the version in hand, through broken connections, until it has finished.
-async fn follow(
-    api: &Api<SandboxRun>,
-    mut run: SandboxRun,
+/// Watches from the version in hand, through broken connections.
+async fn follow<K: Submitted>(
+    api: &Api<K>,
+    mut resource: K,
+    is_settled: fn(&K) -> bool,
     latest: &watch::Sender<Option<String>>,
-) -> anyhow::Result<SandboxRun> {
-    let (name, uid) = (run.name_any(), run.uid());
+) -> anyhow::Result<K> {
+    let (name, uid) = (resource.name_any(), resource.uid());
     let only_this = WatchParams::default().fields(&format!("metadata.name={name}"));
     let mut last_contact = Instant::now();
-    while !run.is_finished() {
-        if let Ok(events) = api.watch(&only_this, &run.resource_version().unwrap_or_default()).await {
+    while !is_settled(&resource) {
+        if let Ok(events) = api.watch(&only_this, &resource.resource_version().unwrap_or_default()).await {
             let mut events = pin!(events);
             while let Ok(Some(event)) = events.try_next().await {
                 match event {
-                    WatchEvent::Modified(changed) | WatchEvent::Deleted(changed) if changed.is_finished() => {
+                    WatchEvent::Modified(changed) | WatchEvent::Deleted(changed) if is_settled(&changed) => {
                         return Ok(changed);
                     }
                     WatchEvent::Modified(changed) => {
-                        drop(latest.send_replace(changed.status.and_then(|status| status.message)))
+                        drop(latest.send_replace(json!(changed.status())["message"].as_str().map(str::to_owned)))
                     }
                     WatchEvent::Deleted(_) | WatchEvent::Error(_) => break,
                     WatchEvent::Added(_) | WatchEvent::Bookmark(_) => {}
@@ -157,13 +208,13 @@ async fn follow(
         }
         sleep(QUIET_WAIT).await;
         match api.get_opt(&name).await {
-            Ok(Some(stored)) if stored.uid() == uid => run = stored,
+            Ok(Some(stored)) if stored.uid() == uid => resource = stored,
             Ok(_) => bail!("it was deleted before it finished"),
             Err(error) if last_contact.elapsed() > OUTAGE_PATIENCE => return Err(explain(error)),
             Err(_) => drop(latest.send_replace(Some("waiting for the API server to come back".into()))),
         }
     }
-    Ok(run)
+    Ok(resource)
 }
 
 /// Says what the run is waiting for, once it has waited for a while.
@@ -171,7 +222,7 @@ async fn narrate(seen: watch::Receiver<Option<String>>, control: &Control<'_>) -
     let mut said = String::new();
     loop {
         sleep(QUIET_WAIT).await;
-        let now = seen.borrow().clone().unwrap_or_else(|| "waiting for the operator to see the run".into());
+        let now = seen.borrow().clone().unwrap_or_else(|| "waiting for the operator".into());
         if now != said {
             (control.waiting)(&now);
             said = now;

@@ -1,27 +1,34 @@
 //! Runs on this machine, through the steps that the operator takes.
 
-use std::sync::OnceLock;
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, OnceLock},
+};
 
+use anyhow::{Context, ensure};
 use etcetera::BaseStrategy;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use kube::ResourceExt;
-use loadline_api::{DEFAULT_RUNTIME, OUTPUT_LIMIT, Refusal, RefusalReason, RunStatus, SandboxRun, Tier};
+use kube::{ResourceExt, api::ObjectMeta};
+use loadline_api::{
+    DEFAULT_RUNTIME, Refusal, RefusalReason, RunStatus, SandboxRun, SandboxSession, TYPESCRIPT, Tier,
+    size::OBJECT_LIMIT,
+};
 use loadline_broker::Profile;
 use loadline_sandbox::{
     Attempt, Offer, OpenError, Provider, Rules, Sandbox, Surroundings,
     providers::{
-        MemoryMib,
+        MemoryMib, Runtime,
         docker::{DockerProvider, Engine},
         wasm::WasmProvider,
     },
+    session::{self, Closing},
     status,
 };
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 use super::{Control, Target};
 use crate::manifests::Manifests;
 
-const MEMORY: MemoryMib = MemoryMib(256);
 const MAX_TIMEOUT_SECONDS: u64 = 24 * 3600;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -39,8 +46,24 @@ pub struct Local {
     manifests: Manifests,
     /// One for each of the manifests' profiles.
     profiles: Vec<Profile>,
+    /// They last until they are closed, or this process ends.
+    sessions: Mutex<HashMap<String, Arc<Mutex<Session>>>>,
     wasm: OnceLock<Result<WasmProvider, Refusal>>,
     docker: OnceCell<Engine>,
+}
+
+struct Session {
+    resource: SandboxSession,
+    sandbox: Option<Sandbox>,
+}
+
+impl Session {
+    fn close(&mut self, closing: Closing) {
+        self.sandbox = None;
+        if !self.resource.is_finished() {
+            self.resource.status = Some(session::closed(&self.resource, closing));
+        }
+    }
 }
 
 impl Local {
@@ -54,95 +77,173 @@ impl Local {
             namespace: target.cluster.namespace.clone().unwrap_or_else(|| "default".into()),
             profiles: manifests.profiles.iter().map(|profile| Profile::load(profile, secret)).collect(),
             manifests,
+            sessions: Mutex::default(),
             wasm: OnceLock::new(),
             docker: OnceCell::new(),
         }
     }
 
-    /// Does what the API server would at a create.
-    pub(super) fn adopt(&self, mut run: SandboxRun) -> SandboxRun {
-        run.status = None;
-        run.metadata.namespace.get_or_insert_with(|| self.namespace.clone());
-        run.metadata.uid = Some(uuid::Uuid::new_v4().to_string());
-        run.metadata.generation = Some(1);
-        run.metadata.creation_timestamp = Some(Time(Timestamp::now()));
-        // Choosing this provider is the request for its tier.
-        if self.provider == LocalProvider::Wasm {
-            run.spec.minimum_isolation.get_or_insert(Tier::Process);
-        }
-        run
+    /// Choosing wasm is the request for its tier.
+    pub(super) fn default_floor(&self, floor: &mut Option<Tier>) {
+        *floor = floor.or((self.provider == LocalProvider::Wasm).then_some(Tier::Process));
     }
 
     pub(super) async fn run(&self, mut run: SandboxRun, control: &Control<'_>) -> SandboxRun {
-        let status = self.execute(&run, control).await.unwrap_or_else(|refusal| status::refused(&run, &refusal));
-        run.status = Some(status);
+        self.stamp(&mut run.metadata);
+        run.status = None;
+        let named = self.sessions.lock().await.get(run.spec.session.as_deref().unwrap_or_default()).cloned();
+        let mut session = match named {
+            Some(session) => {
+                Some(session.lock_owned().await).filter(|session| session.resource.namespace() == run.namespace())
+            }
+            None => None,
+        };
+        let executed = self.execute(&run, session.as_deref_mut(), control).await;
+        run.status = Some(executed.unwrap_or_else(|refusal| status::refused(&run, &refusal)));
         run
     }
 
+    pub(super) async fn open_session(&self, mut resource: SandboxSession) -> anyhow::Result<SandboxSession> {
+        self.stamp(&mut resource.metadata);
+        self.default_floor(&mut resource.spec.minimum_isolation);
+        resource.status = None;
+        let opened = async {
+            let runtime = self.runtime(resource.spec.runtime.as_deref());
+            let rules = self.rules(&runtime).await?;
+            let (offer, floor) = rules.admit_session(&resource, &self.namespace_labels(&resource.metadata))?;
+            let sandbox = self.open(&rules.offers[offer], runtime).await?;
+            Ok((session::opened(&resource, sandbox.proof().place(floor)?, "local"), Some(sandbox)))
+        };
+        let (status, sandbox) = opened.await.unwrap_or_else(|refusal| (session::refused(&resource, &refusal), None));
+        resource.status = Some(status);
+        let mut sessions = self.sessions.lock().await;
+        ensure!(!sessions.contains_key(&resource.name_any()), "a session named {} exists", resource.name_any());
+        sessions.insert(resource.name_any(), Arc::new(Session { resource: resource.clone(), sandbox }.into()));
+        Ok(resource)
+    }
+
+    pub(super) async fn close_session(&self, name: &str) -> anyhow::Result<SandboxSession> {
+        let session =
+            self.sessions.lock().await.get(name).cloned().with_context(|| format!("there is no session {name}"))?;
+        let mut session = session.lock().await;
+        session.close(Closing::Closed);
+        Ok(session.resource.clone())
+    }
+
     pub(super) async fn close(&self) {
+        self.sessions.lock().await.clear();
         if let Some(engine) = self.docker.get() {
             engine.settle().await;
         }
     }
 
-    async fn execute(&self, run: &SandboxRun, control: &Control<'_>) -> Result<RunStatus, Refusal> {
-        let attempt = control.cancelled.run_until_cancelled(self.prepare(run)).await;
+    /// Does what the API server would at a create.
+    fn stamp(&self, metadata: &mut ObjectMeta) {
+        metadata.namespace.get_or_insert_with(|| self.namespace.clone());
+        metadata.uid = Some(uuid::Uuid::new_v4().to_string());
+        metadata.generation = Some(1);
+        metadata.creation_timestamp = Some(Time(Timestamp::now()));
+    }
+
+    async fn execute(
+        &self,
+        run: &SandboxRun,
+        mut session: Option<&mut Session>,
+        control: &Control<'_>,
+    ) -> Result<RunStatus, Refusal> {
+        let attempt = control.cancelled.run_until_cancelled(self.prepare(run, session.as_deref_mut())).await;
         let attempt =
             attempt.ok_or_else(|| RefusalReason::Cancelled.because("the run was cancelled before it started"))??;
         let mut finished = attempt.execute(run, || true, control.cancelled.cancelled()).await;
         // Whoever gave the profile as a file is its owner, and has no profile status to look in.
         finished.advised.for_caller.append(&mut finished.advised.for_owner);
-        Ok(finished.status(run, OUTPUT_LIMIT))
+        let status = finished.status(run, OBJECT_LIMIT);
+        if let Some(held) = session {
+            held.resource.status = Some(session::reserved(&held.resource, run));
+            held.resource.status = Some(session::settled(&held.resource, status.record.as_ref()));
+            held.sandbox = finished.reclaim();
+            if held.sandbox.is_none() {
+                held.close(Closing::SandboxLost);
+            }
+        }
+        Ok(status)
     }
 
-    async fn prepare(&self, run: &SandboxRun) -> Result<Attempt, Refusal> {
-        let rules = Rules { offers: self.offers().await?, floor: None, max_timeout_seconds: MAX_TIMEOUT_SECONDS };
+    async fn prepare(&self, run: &SandboxRun, session: Option<&mut Session>) -> Result<Attempt, Refusal> {
+        let (resource, sandbox) = session.map(|session| (&session.resource, &mut session.sandbox)).unzip();
+        let runtime =
+            self.runtime(resource.map_or(run.spec.runtime.as_deref(), |session| session.spec.runtime.as_deref()));
+        let rules = self.rules(&runtime).await?;
         let named = self.manifests.profiles.iter().rposition(|profile| profile.metadata.name == run.spec.grant_profile);
-        let namespace =
-            self.manifests.namespaces.iter().rfind(|namespace| namespace.metadata.name == run.metadata.namespace);
-        let mut namespace_labels = namespace.map(|namespace| namespace.labels().clone()).unwrap_or_default();
-        namespace_labels.insert("kubernetes.io/metadata.name".into(), run.namespace().unwrap_or_default());
-        let around = Surroundings {
-            namespace_labels: &namespace_labels,
-            profile: named.map(|position| &self.profiles[position]),
-        };
-
-        let plan = rules.admit(run, &around)?;
+        let (profile, namespace_labels) =
+            (named.map(|position| &self.profiles[position]), &self.namespace_labels(&run.metadata));
+        let plan = rules.admit(run, &Surroundings { namespace_labels, profile, session: resource })?;
         plan.prepare().await?;
-        let sandbox = self.open(&rules.offers[plan.offer()]).await.map_err(|error| match error {
-            OpenError::Unfit(refusal) => refusal,
-            OpenError::Passing(cause) => RefusalReason::EnvironmentUnavailable.because(cause),
-        })?;
+        let sandbox = match sandbox {
+            Some(kept) => {
+                kept.take().ok_or_else(|| RefusalReason::InvalidRequest.because("the session's sandbox has ended"))?
+            }
+            None => self.open(&rules.offers[plan.offer()], runtime).await?,
+        };
         Attempt::new(plan, sandbox)
     }
 
-    async fn offers(&self) -> Result<Vec<Offer>, Refusal> {
+    fn namespace_labels(&self, work: &ObjectMeta) -> BTreeMap<String, String> {
+        let namespace = self.manifests.namespaces.iter().rfind(|namespace| namespace.metadata.name == work.namespace);
+        let mut labels = namespace.map(|namespace| namespace.labels().clone()).unwrap_or_default();
+        labels.insert("kubernetes.io/metadata.name".into(), work.namespace.clone().unwrap_or_default());
+        labels
+    }
+
+    /// Any runtime but JavaScript is named after its interpreter. Nothing is preloaded, since no sandbox waits.
+    fn runtime(&self, asked: Option<&str>) -> Runtime {
+        let version = env!("CARGO_PKG_VERSION");
+        let (name, interpreter, image, memory) = match asked.filter(|_| self.provider != LocalProvider::Wasm) {
+            None | Some(DEFAULT_RUNTIME | TYPESCRIPT) => {
+                (DEFAULT_RUNTIME, "quickjs", format!("localhost/loadline:{version}"), 256)
+            }
+            Some(name) => (name, name, format!("localhost/loadline-{name}:{version}"), 512),
+        };
+        Runtime {
+            name: name.into(),
+            interpreter: interpreter.into(),
+            image: self.image.clone().unwrap_or(image),
+            preload: vec![],
+            memory: MemoryMib(memory),
+        }
+    }
+
+    async fn rules(&self, runtime: &Runtime) -> Result<Rules, Refusal> {
         let tiers = match self.provider {
             LocalProvider::Wasm => &[Tier::Process],
             LocalProvider::Docker => self.engine().await?.tiers(),
         };
-        Ok(tiers.iter().map(|&tier| Offer { tier, runtime: DEFAULT_RUNTIME.into() }).collect())
+        Ok(Rules {
+            offers: tiers.iter().map(|&tier| runtime.offer(tier)).collect(),
+            floor: None,
+            max_timeout_seconds: MAX_TIMEOUT_SECONDS,
+        })
     }
 
     async fn engine(&self) -> Result<&Engine, Refusal> {
         self.docker.get_or_try_init(Engine::connect).await
     }
 
-    async fn open(&self, offer: &Offer) -> Result<Sandbox, OpenError> {
-        match self.provider {
+    async fn open(&self, offer: &Offer, runtime: Runtime) -> Result<Sandbox, Refusal> {
+        let opened = match self.provider {
             LocalProvider::Wasm => {
                 let cache =
                     || etcetera::choose_base_strategy().ok().map(|folders| folders.cache_dir().join("loadline"));
-                let provider = self.wasm.get_or_init(|| WasmProvider::new(MEMORY, cache().as_deref()));
+                let provider = self.wasm.get_or_init(|| WasmProvider::new(runtime.memory, cache().as_deref()));
                 provider.as_ref().map_err(Refusal::clone)?.open(&drop).await
             }
             LocalProvider::Docker => {
-                let image =
-                    self.image.clone().unwrap_or_else(|| format!("localhost/loadline:{}", env!("CARGO_PKG_VERSION")));
-                DockerProvider { engine: self.engine().await?.clone(), offer: offer.clone(), image, memory: MEMORY }
-                    .open(&drop)
-                    .await
+                DockerProvider { engine: self.engine().await?.clone(), tier: offer.tier, runtime }.open(&drop).await
             }
-        }
+        };
+        opened.map_err(|error| match error {
+            OpenError::Unfit(refusal) => refusal,
+            OpenError::Passing(cause) => RefusalReason::EnvironmentUnavailable.because(cause),
+        })
     }
 }

@@ -4,8 +4,8 @@ mod cluster;
 mod local;
 
 pub use cluster::{Cluster, ClusterOptions};
-use kube::ResourceExt;
-use loadline_api::{Phase, SandboxRun};
+use kube::{ResourceExt, api::ObjectMeta};
+use loadline_api::{Phase, SandboxRun, SandboxSession};
 pub use local::{Local, LocalProvider};
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +18,7 @@ pub struct Target {
     #[arg(long, value_name = "PROVIDER", conflicts_with_all = ["context", "kubeconfig"])]
     pub local: Option<LocalProvider>,
     /// With --local docker: the runtime's image, in place of this release's.
-    #[arg(long, env = "LOADLINE_IMAGE")]
+    #[arg(long, requires = "local")]
     pub image: Option<String>,
     #[command(flatten)]
     pub cluster: ClusterOptions,
@@ -63,16 +63,16 @@ impl Backend {
 
     /// Returns the run with its final status, whose tier and digests it has checked.
     pub async fn run(&self, mut run: SandboxRun, control: &Control<'_>) -> Result<SandboxRun, RunError> {
-        // Named here rather than by the server, so that a create that is retried cannot make a second run.
-        let prefix = run.metadata.generate_name.take().unwrap_or_else(|| "run-".into());
-        run.metadata.name.get_or_insert_with(|| format!("{prefix}{:010x}", uuid::Uuid::new_v4().as_u128() >> 88));
+        name(&mut run.metadata, "run-");
         let (finished, asked) = match self {
             Self::Cluster(cluster) => {
                 let asked = run.spec.request_sha256();
                 (cluster.run(run, control).await?, asked)
             }
             Self::Local(local) => {
-                let run = local.adopt(run);
+                if run.spec.session.is_none() {
+                    local.default_floor(&mut run.spec.minimum_isolation);
+                }
                 let asked = run.spec.request_sha256();
                 (local.run(run, control).await, asked)
             }
@@ -86,10 +86,37 @@ impl Backend {
         Err(RunError::Unknown(anyhow::anyhow!("the result of {} cannot be trusted: {fault}", finished.name_any())))
     }
 
+    /// Returns the session once it is open, or has been refused.
+    pub async fn open_session(
+        &self,
+        mut session: SandboxSession,
+        control: &Control<'_>,
+    ) -> anyhow::Result<SandboxSession> {
+        name(&mut session.metadata, "session-");
+        match self {
+            Self::Cluster(cluster) => cluster.open_session(session, control).await,
+            Self::Local(local) => local.open_session(session).await,
+        }
+    }
+
+    /// Returns the session with its closing record.
+    pub async fn close_session(&self, name: &str) -> anyhow::Result<SandboxSession> {
+        match self {
+            Self::Cluster(cluster) => cluster.close_session(name).await,
+            Self::Local(local) => local.close_session(name).await,
+        }
+    }
+
     /// Waits until no sandbox of this process is left.
-    pub async fn close(self) {
+    pub async fn close(&self) {
         if let Self::Local(local) = self {
             local.close().await;
         }
     }
+}
+
+/// Named here rather than by the server, so that a create that is retried cannot make a second one.
+fn name(metadata: &mut ObjectMeta, default_prefix: &str) {
+    let prefix = metadata.generate_name.take().unwrap_or_else(|| default_prefix.into());
+    metadata.name.get_or_insert_with(|| format!("{prefix}{:010x}", uuid::Uuid::new_v4().as_u128() >> 88));
 }

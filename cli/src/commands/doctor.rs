@@ -30,9 +30,9 @@ impl Doctor {
         ];
         let mut any_works = false;
         for (place, local, tiers) in places {
-            let image = std::env::var("LOADLINE_IMAGE").ok();
             let backend =
-                Backend::open(&Target { local, image, cluster: self.cluster.clone() }, Manifests::default()).await;
+                Backend::open(&Target { local, image: None, cluster: self.cluster.clone() }, Manifests::default())
+                    .await;
             let probe = async |&tier: &Tier| match &backend {
                 Ok(backend) => probe(backend, tier).await.map_err(|error| format!("{error:#}")),
                 Err(error) => Err(format!("{error:#}")),

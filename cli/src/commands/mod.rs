@@ -2,5 +2,7 @@
 
 pub mod doctor;
 pub mod profile;
+pub mod replay;
 pub mod report;
 pub mod run;
+pub mod session;

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Context, ensure};
 use kube::ResourceExt;
@@ -6,7 +6,7 @@ use loadline_api::digest;
 use loadline_broker::Terms;
 
 use crate::{
-    manifests::{Manifests, documents, read_text},
+    manifests::{Manifests, documents, read_text, to_yaml},
     openapi, terminal,
 };
 
@@ -35,7 +35,7 @@ impl Profile {
             Self::FromOpenapi { document: path, options } => {
                 let document = documents(&read_text(&path)?).with_context(|| path.display().to_string())?;
                 let draft = openapi::draft(document.first().context("the document is empty")?, &options)?;
-                terminal::print(serde_yaml::to_string(&draft.profile)?.as_bytes())?;
+                terminal::print(to_yaml(&draft.profile)?.as_bytes())?;
                 draft.notes.into_iter().for_each(terminal::note);
                 Ok(0)
             }
@@ -45,7 +45,7 @@ impl Profile {
 
 /// Goes on past a fault, so that one pass shows them all.
 fn check(files: &[PathBuf]) -> anyhow::Result<u8> {
-    let (mut valid, mut faults) = (0, vec![]);
+    let (mut valid, mut faults) = (BTreeSet::new(), vec![]);
     for file in files {
         let profiles = Manifests::read(std::slice::from_ref(file)).map(|manifests| manifests.profiles);
         for profile in profiles.map_err(|error| faults.push(format!("{error:#}"))).unwrap_or_default() {
@@ -53,15 +53,17 @@ fn check(files: &[PathBuf]) -> anyhow::Result<u8> {
                 _ if profile.metadata.name.is_none() => {
                     faults.push(format!("{}: a GrantProfile has no metadata.name", file.display()))
                 }
+                Ok(_) if !valid.insert(profile.name_any()) => {
+                    faults.push(format!("{}: there are two profiles named {}", file.display(), profile.name_any()))
+                }
                 Ok(_) => {
-                    valid += 1;
                     terminal::print(format!("{}  {}\n", digest(&profile.spec), profile.name_any()).as_bytes())?;
                 }
                 Err(error) => faults.push(format!("{}: {}: {error}", file.display(), profile.name_any())),
             }
         }
     }
-    ensure!(valid + faults.len() > 0, "the files hold no GrantProfile");
+    ensure!(valid.len() + faults.len() > 0, "the files hold no GrantProfile");
     faults.iter().for_each(terminal::note);
     Ok((!faults.is_empty()).into())
 }

@@ -30,10 +30,7 @@ impl Report {
     pub async fn execute(self) -> anyhow::Result<u8> {
         let mut runs = Manifests::read(&self.filename)?.runs;
         if !self.names.is_empty() {
-            let cluster = Cluster::connect(&self.cluster).await?;
-            for name in &self.names {
-                runs.push(cluster.get(name).await?);
-            }
+            runs.extend(Cluster::connect(&self.cluster).await?.get(&self.names).await?);
         }
         ensure!(!runs.is_empty(), "the files hold no SandboxRun");
         let page = report::render(&runs)?;

@@ -1,22 +1,19 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use kube::ResourceExt;
-use loadline_api::{Phase, RunSpec, RunStatus, SandboxRun, Tier};
+use loadline_api::{RunSpec, SandboxRun, SandboxSession, TYPESCRIPT, Tier};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     backend::{Backend, Control, RunError, Target},
-    manifests::{Manifests, read_text},
-    terminal,
+    manifests::{Manifests, read_text, to_yaml},
+    outcome::{LOST, REFUSED, exit_code, summary},
+    project, terminal,
 };
 
-/// Nothing ran.
-pub const REFUSED: u8 = 125;
-/// The code may have run.
-pub const LOST: u8 = 123;
 /// So that a busy agent does not fill etcd.
 pub const DEFAULT_TTL_SECONDS: u64 = 3600;
 
@@ -28,11 +25,29 @@ pub const DEFAULT_TTL_SECONDS: u64 = 3600;
 )]
 pub struct Run {
     /// The script, or - for standard input.
-    #[arg(required_unless_present = "filename")]
+    #[arg(required_unless_present_any = ["filename", "step"], conflicts_with = "step")]
     script: Option<PathBuf>,
-    /// Manifests with SandboxRuns. With --local, their GrantProfiles and Secrets are used too.
+    /// Manifests with SandboxRuns and SandboxSessions. With --local, their GrantProfiles and Secrets are used too.
     #[arg(short, long, value_name = "FILE")]
     filename: Vec<PathBuf>,
+    /// What runs the code, such as python or node [default: by the script's extension, else javascript].
+    #[arg(long, value_name = "NAME")]
+    runtime: Option<String>,
+    /// A shell command to run in place of a script. Steps share a directory, and stop at the first that fails.
+    #[arg(long, value_name = "COMMAND")]
+    step: Vec<String>,
+    /// A file or folder to put in the run's directory, under its own name or under NAME.
+    #[arg(long, value_name = "[NAME=]PATH")]
+    file: Vec<String>,
+    /// A file to bring back from the run's directory.
+    #[arg(long, value_name = "PATH")]
+    artifact: Vec<String>,
+    /// Where to save artifacts [default: artifacts, or nowhere with --output].
+    #[arg(long, value_name = "FOLDER")]
+    out_dir: Option<PathBuf>,
+    /// An open session to run in.
+    #[arg(long, value_name = "NAME")]
+    session: Option<String>,
     /// The floor: the weakest sandbox to accept. It never lowers a manifest's.
     #[arg(long, value_name = "TIER", value_parser = tier_parser())]
     min_isolation: Option<Tier>,
@@ -69,8 +84,9 @@ impl Run {
         if self.target.local.is_none() && !(manifests.profiles.is_empty() && manifests.secrets.is_empty()) {
             terminal::note("the cluster's own GrantProfiles and Secrets are used, not those in the files");
         }
+        let sessions = std::mem::take(&mut manifests.sessions);
         let backend = Backend::open(&self.target, manifests).await?;
-        let exit_code = self.run_all(&backend, runs).await;
+        let exit_code = self.run_all(&backend, sessions, runs).await;
         backend.close().await;
         exit_code
     }
@@ -78,9 +94,11 @@ impl Run {
     fn runs(&self, from_manifests: Vec<SandboxRun>) -> anyhow::Result<Vec<SandboxRun>> {
         let mut runs = from_manifests;
         // With a script, the manifests are there for their profiles.
-        if let Some(script) = &self.script {
+        if self.script.is_some() || !self.step.is_empty() {
             let spec = RunSpec {
-                code: Some(read_text(script)?),
+                code: self.script.as_deref().map(read_text).transpose()?,
+                steps: Some(self.step.clone()).filter(|steps| !steps.is_empty()),
+                runtime: self.script.as_deref().and_then(runtime_of).map(str::to_owned),
                 ttl_seconds_after_finished: Some(DEFAULT_TTL_SECONDS),
                 ..RunSpec::default()
             };
@@ -93,6 +111,14 @@ impl Run {
             }
             let spec = &mut run.spec;
             spec.minimum_isolation = spec.minimum_isolation.max(self.min_isolation);
+            spec.runtime = self.runtime.clone().or(spec.runtime.take());
+            spec.session = self.session.clone().or(spec.session.take());
+            for file in &self.file {
+                project::add(spec.files.get_or_insert_default(), file)?;
+            }
+            self.artifact
+                .iter()
+                .for_each(|path| spec.artifacts.get_or_insert_default().push(path.trim_start_matches("./").to_owned()));
             spec.grant_profile = self.profile.clone().or(spec.grant_profile.take());
             spec.timeout_seconds = self.timeout.or(spec.timeout_seconds);
             spec.ttl_seconds_after_finished = self.ttl.or(spec.ttl_seconds_after_finished);
@@ -101,13 +127,27 @@ impl Run {
     }
 
     /// Runs them in order. A refusal is the answer only if no run's code ran.
-    async fn run_all(&self, backend: &Backend, runs: Vec<SandboxRun>) -> anyhow::Result<u8> {
+    async fn run_all(
+        &self,
+        backend: &Backend,
+        sessions: Vec<SandboxSession>,
+        runs: Vec<SandboxRun>,
+    ) -> anyhow::Result<u8> {
         let cancelled = cancel_on_signal()?;
         let control = Control { cancelled: &cancelled, waiting: &|cause| terminal::note(cause) };
+        // A session that is refused refuses its runs, which then say why.
+        for mut session in sessions {
+            session.spec.minimum_isolation = session.spec.minimum_isolation.max(self.min_isolation);
+            backend.open_session(session, &control).await?;
+        }
         let mut codes = vec![];
         for run in runs.into_iter().take_while(|_| !cancelled.is_cancelled()) {
             codes.push(match backend.run(run, &control).await {
-                Ok(finished) => self.show(&finished)?,
+                // The code has run by now, so the error must not pass for one in the arguments.
+                Ok(finished) => self.show(&finished).unwrap_or_else(|error| {
+                    terminal::note(format!("cannot show the result of {}: {error:#}", finished.name_any()));
+                    LOST
+                }),
                 Err(error) => {
                     let code = if matches!(error, RunError::NotCreated(_)) { REFUSED } else { LOST };
                     terminal::note(format!("{:#}", anyhow::Error::from(error)));
@@ -126,14 +166,17 @@ impl Run {
         let status = run.status.as_ref().context("a finished run has a status")?;
         match (self.output, &status.result) {
             (Some(Format::Json), _) => terminal::print(format!("{}\n", serde_json::to_string_pretty(run)?).as_bytes())?,
-            (Some(Format::Yaml), _) => terminal::print(format!("---\n{}", serde_yaml::to_string(run)?).as_bytes())?,
+            (Some(Format::Yaml), _) => terminal::print(format!("---\n{}", to_yaml(run)?).as_bytes())?,
             (None, Some(result)) => {
-                terminal::print(&result.stdout_bytes()?)?;
-                terminal::print_error(&result.stderr_bytes()?)?;
+                terminal::print(&result.output.stdout_bytes()?)?;
+                terminal::print_error(&result.output.stderr_bytes()?)?;
             }
             (None, None) => {}
         }
         summary(&run.name_any(), status).into_iter().for_each(terminal::note);
+        if let Some(folder) = self.out_dir.as_deref().or(self.output.is_none().then_some(Path::new("artifacts"))) {
+            project::save_artifacts(run, folder)?;
+        }
         Ok(exit_code(status))
     }
 }
@@ -154,34 +197,11 @@ pub fn cancel_on_signal() -> anyhow::Result<CancellationToken> {
     Ok(cancelled)
 }
 
-fn exit_code(status: &RunStatus) -> u8 {
-    match (status.phase, status.result.as_ref().and_then(|result| result.exit_code)) {
-        (Some(Phase::Refused), _) => REFUSED,
-        (Some(Phase::Lost), _) | (_, None) => LOST,
-        // Otherwise code could claim that it never ran, and be run again.
-        (_, Some(REFUSED | LOST)) => 1,
-        (_, Some(code)) => code,
+fn runtime_of(script: &Path) -> Option<&'static str> {
+    match script.extension()?.to_str()? {
+        "py" => Some("python"),
+        "ts" => Some(TYPESCRIPT),
+        "mjs" | "cjs" => Some("node"),
+        _ => None,
     }
-}
-
-fn summary(name: &str, status: &RunStatus) -> Vec<String> {
-    let (phase, reason) = (status.phase.map_or("", Into::into), status.reason.as_deref().unwrap_or_default());
-    let mut line = format!("{name} {phase}");
-    if let Some(record) = &status.record {
-        line += &format!(" at {} (floor {})", record.placement.isolation, record.placement.floor);
-    }
-    if let Some(calls) = status.calls.as_ref().filter(|calls| calls.total > 0) {
-        line += &format!(", calls: {}, denied: {}", calls.total, calls.denied);
-    }
-    let result = status.result.clone().unwrap_or_default();
-    match (reason, result.exit_code) {
-        ("Completed", _) => {}
-        ("NonZeroExit", Some(code)) => line += &format!(": exit code {code}"),
-        _ => line += &format!(": {reason}: {}", status.message.as_deref().unwrap_or_default()),
-    }
-    let cut =
-        [("stdout", result.stdout_truncated), ("stderr", result.stderr_truncated)].into_iter().filter(|(_, cut)| *cut);
-    let advice =
-        status.findings.iter().flatten().map(|finding| format!("advice ({}): {}", finding.pattern, finding.message));
-    [line].into_iter().chain(cut.map(|(stream, _)| format!("{stream} was cut at its limit"))).chain(advice).collect()
 }

@@ -52,6 +52,7 @@ pub fn draft(document: &Value, options: &Options) -> anyhow::Result<Draft> {
     );
     let name =
         options.name.clone().unwrap_or_else(|| name_from(document["info"]["title"].as_str().unwrap_or_default()));
+    ensure!(loadline_api::is_name(&name), "--name may hold only lowercase letters, digits, - and .");
     let mut notes = vec![];
     let base_url = base_url(document, options)?;
     let credential = security::credential(document, &name, &base_url, &mut notes);
@@ -59,7 +60,7 @@ pub fn draft(document: &Value, options: &Options) -> anyhow::Result<Draft> {
     Terms::check(&bare).context("the document's server cannot be used; give another with --base-url")?;
 
     let mut granted = BTreeMap::<String, Needs>::new();
-    let mut withheld = vec![];
+    let (mut withheld, mut unchosen) = (vec![], 0);
     for (path, item) in document["paths"].as_object().into_iter().flatten().filter(|(path, _)| path.starts_with('/')) {
         let Ok(item) = resolve(document, item).map_err(|fault| notes.push(format!("left out {path}: {fault}"))) else {
             continue;
@@ -67,8 +68,13 @@ pub fn draft(document: &Value, options: &Options) -> anyhow::Result<Draft> {
         for (method, operation) in METHODS.iter().filter_map(|&method| Some((method.to_uppercase(), item.get(method)?)))
         {
             let route = route(&method, path);
+            if !is_chosen(path, options) {
+                unchosen += 1;
+                withheld.extend(route);
+                continue;
+            }
             let needs =
-                wanted(&method, path, options).and(route.clone()).and_then(|_| needs(document, item, operation, &bare));
+                wanted(&method, options).and(route.clone()).and_then(|_| needs(document, item, operation, &bare));
             match (route, needs) {
                 (Ok(route), Ok(needs)) => granted.entry(route.to_string()).or_default().merge(needs),
                 (route, needs) => {
@@ -78,6 +84,7 @@ pub fn draft(document: &Value, options: &Options) -> anyhow::Result<Draft> {
             }
         }
     }
+    notes.extend((unchosen > 0).then(|| format!("left out {unchosen} operations that are not under --only")));
     ensure!(!granted.is_empty(), "no operation can be granted:\n{}", notes.join("\n"));
     ensure!(
         granted.len() <= MAX_ROUTES,
@@ -105,7 +112,9 @@ pub fn draft(document: &Value, options: &Options) -> anyhow::Result<Draft> {
     let spec =
         ProfileSpec { allow: Some(granted.into_iter().map(allow).collect()), pass_headers, allowed_namespaces, ..bare };
     Terms::check(&spec)?;
-    Ok(Draft { profile: GrantProfile::new(&name, spec), notes })
+    let profile = GrantProfile::new(&name, spec);
+    loadline_api::crds::check_bounds(&serde_json::json!(profile)).map_err(anyhow::Error::msg)?;
+    Ok(Draft { profile, notes })
 }
 
 impl Needs {
@@ -132,9 +141,13 @@ fn base_url(document: &Value, options: &Options) -> anyhow::Result<String> {
             .replace(&format!("{{{variable}}}"), &default.as_str().map_or_else(|| default.to_string(), str::to_owned));
     }
     match options.base_url.as_deref().map(|given| given.trim_end_matches('/')) {
-        // A relative server is a prefix, which a bare origin still needs.
-        Some(origin) if url.starts_with('/') && origin.matches('/').count() == 2 => {
-            Ok(format!("{origin}{}", url.trim_end_matches('/')))
+        // A bare origin still needs the document's prefix.
+        Some(origin) if origin.matches('/').count() == 2 => {
+            let after_scheme = url.split_once("//").map_or(url.as_str(), |(_, rest)| rest);
+            Ok(format!(
+                "{origin}{}",
+                after_scheme.find('/').map_or("", |start| after_scheme[start..].trim_end_matches('/'))
+            ))
         }
         Some(given) => Ok(given.to_owned()),
         None if url.contains("://") => Ok(url.trim_end_matches('/').to_owned()),
@@ -154,15 +167,14 @@ fn resolve<'a>(document: &'a Value, mut value: &'a Value) -> Result<&'a Value, S
     Err("its references form a loop".into())
 }
 
-fn wanted(method: &str, path: &str, options: &Options) -> Result<(), String> {
+fn is_chosen(path: &str, options: &Options) -> bool {
     let is_under = |prefix: &String| format!("{path}/").starts_with(&format!("{}/", prefix.trim_end_matches('/')));
-    if !options.only.is_empty() && !options.only.iter().any(is_under) {
-        Err("it is not under --only".into())
-    } else if matches!(method, "POST" | "PUT" | "PATCH" | "DELETE") && !options.allow_writes {
-        Err("it writes; add --allow-writes".into())
-    } else {
-        Ok(())
-    }
+    options.only.is_empty() || options.only.iter().any(is_under)
+}
+
+fn wanted(method: &str, options: &Options) -> Result<(), String> {
+    let writes = matches!(method, "POST" | "PUT" | "PATCH" | "DELETE");
+    if writes && !options.allow_writes { Err("it writes; add --allow-writes".into()) } else { Ok(()) }
 }
 
 fn route(method: &str, path: &str) -> Result<Route, String> {

@@ -7,7 +7,10 @@ use super::resolve;
 
 /// The first scheme that the broker has, among those that the document requires, or else among all that it defines.
 pub fn credential(document: &Value, name: &str, base_url: &str, notes: &mut Vec<String>) -> Option<Credential> {
-    let schemes = document["components"]["securitySchemes"].as_object()?;
+    let Some(schemes) = document["components"]["securitySchemes"].as_object() else {
+        notes.push("the document names no way to authenticate: add a credential if the API needs one".into());
+        return None;
+    };
     let required = document["security"]
         .as_array()
         .into_iter()

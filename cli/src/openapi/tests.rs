@@ -64,7 +64,9 @@ fn writes_are_granted_on_request() {
 }
 
 #[test]
-fn a_relative_server_is_a_prefix_for_the_given_origin() {
+fn the_servers_path_is_a_prefix_for_the_given_origin() {
+    let elsewhere = shop(Options { base_url: Some("https://a.test".into()), ..Options::default() });
+    assert_eq!(elsewhere.profile.spec.base_url, "https://a.test/v2");
     let document = json!({"openapi": "3.0.0", "servers": [{"url": "/api"}], "paths": {"/a": {"get": {}}}});
     let base_url = |given: Option<&str>| {
         draft(&document, &Options { base_url: given.map(Into::into), ..Options::default() })

@@ -12,7 +12,7 @@
   const errorText = (error) => {
     const frames = String(error.stack ?? "").split("\n");
     const own = frames.filter((frame) => /^\s+at /.test(frame) && !/loadline:prelude|\(native\)/.test(frame));
-    return [`${error.name}: ${error.message}`, ...own].join("\n");
+    return [`${error.name}: ${error.message}`, ...own.map(loadline.locate)].join("\n");
   };
 
   const wrap = (open, parts, close) => {
@@ -102,6 +102,7 @@
   const stopwatches = new Map();
 
   loadline.error = error;
+  loadline.echo = (value) => log(inspect(value));
   globalThis.console = {
     log,
     info: log,

@@ -22,11 +22,18 @@
   };
 
   loadline.hasTimers = () => timers.size > 0;
+  loadline.forgetTimers = () => timers.clear();
   loadline.fire = (id) => {
     const timer = timers.get(id);
     if (timer.repeats) arm(id, timer);
     else timers.delete(id);
     (0, timer.callback)(...timer.values);
+  };
+
+  // How many of the bytes come before a character that is still incomplete.
+  const wholeCharacters = (bytes) => {
+    const start = bytes.findLastIndex((byte) => byte >> 6 !== 0b10);
+    return start >= 0 && start + Math.clz32(~bytes[start] << 24) > bytes.length ? start : bytes.length;
   };
 
   const setTimeout = starter(false);
@@ -43,10 +50,13 @@
     env: {},
     argv: [],
     exitCode: undefined,
-    // As on Unix only the low byte counts, but a failure never wraps round to success.
-    exit: (code = process.exitCode) => loadline.exit(code & 255 || (code | 0 ? 1 : 0)),
+    exit(code = process.exitCode ?? 0) {
+      if (!Number.isInteger(Number(code))) throw new TypeError("an exit code must be an integer");
+      // As on Unix only the low byte counts, but a failure never wraps round to success.
+      loadline.finish(code & 255 || (Number(code) ? 1 : 0));
+    },
   };
-  loadline.finish = process.exit;
+  loadline.process = process;
 
   Math.random = loadline.random;
   Object.assign(globalThis, {
@@ -67,9 +77,14 @@
       constructor(label = "utf-8") {
         if (!/^utf-?8$/i.test(label)) throw new RangeError("TextDecoder reads UTF-8 only");
       }
-      decode(data = new ArrayBuffer(0)) {
-        const whole = !ArrayBuffer.isView(data);
-        return loadline.decode(whole ? new Uint8Array(data) : new Uint8Array(data.buffer, data.byteOffset, data.byteLength));
+      #held = [];
+      decode(data = new ArrayBuffer(0), { stream = false } = {}) {
+        const isView = ArrayBuffer.isView(data);
+        const given = isView ? new Uint8Array(data.buffer, data.byteOffset, data.byteLength) : new Uint8Array(data);
+        const bytes = this.#held.length > 0 ? Uint8Array.from([...this.#held, ...given]) : given;
+        const end = stream ? wholeCharacters(bytes) : bytes.length;
+        this.#held = [...bytes.subarray(end)];
+        return loadline.decode(bytes.subarray(0, end));
       }
     },
     require(name) {

@@ -1,4 +1,4 @@
-// `host`: calls through the broker. Calls past the window wait here, in order.
+// `host`, for QuickJS and for Node: calls through the broker. Calls past the window wait here, in order.
 (loadline) => {
   const SHOWN_BODY = 200;
   const calls = new Map();
@@ -29,9 +29,18 @@
     return JSON.stringify(body) ?? "";
   };
 
-  const parse = (body) => {
+  // An integer that a number would round, such as a 64-bit id, comes as a string.
+  const exact = (json) =>
+    /\d{16}/.test(json)
+      ? json.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g, (token) =>
+          /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token)) ? `"${token}"` : token,
+        )
+      : json;
+
+  // Text such as "1.10" stays text, unless the API says that it is JSON.
+  const parse = (body, contentType = "json") => {
     try {
-      return JSON.parse(body);
+      return /json/i.test(contentType) || /^\s*[[{]/.test(body) ? JSON.parse(exact(body)) : body;
     } catch {
       return body;
     }
@@ -48,17 +57,20 @@
     });
 
   const request = async (method, path, options) => {
-    const { status, headers, body } = await exchange(method, path, options);
-    return { status, headers, body: parse(body) };
+    const { status, headers, bytes } = await exchange(method, path, options);
+    const decoded = loadline.decode(bytes).replace(/^\ufeff/, "");
+    const response = { status, headers, body: parse(decoded, headers["content-type"]) };
+    return Object.defineProperties(response, { text: { value: decoded }, bytes: { value: bytes } });
   };
 
   const expectSuccess = async (method, path, options) => {
     // Made before the wait, while the stack still holds the caller's line.
     const error = new Error();
-    const { status, headers, body } = await exchange(method, path, options);
-    if (status >= 200 && status < 300) return parse(body);
-    const message = `${method} ${path.slice(0, SHOWN_BODY)}: ${status} ${body.slice(0, SHOWN_BODY)}`.trim();
-    for (const [name, value] of Object.entries({ name: "HostError", message, status, headers, body: parse(body) })) {
+    const response = await request(method, path, options);
+    const { status, headers, body } = response;
+    if (status >= 200 && status < 300) return body;
+    const message = `${method} ${path.slice(0, SHOWN_BODY)}: ${status} ${response.text.slice(0, SHOWN_BODY)}`.trim();
+    for (const [name, value] of Object.entries({ name: "HostError", message, status, headers, body })) {
       Object.defineProperty(error, name, { value, writable: true, configurable: true, enumerable: name === "status" });
     }
     throw error;
@@ -75,11 +87,18 @@
     put: withBody("PUT"),
     patch: withBody("PATCH"),
     request,
+    routes: () => expectSuccess("OPTIONS", "/"),
   };
 
   loadline.hasCalls = () => calls.size > 0;
-  loadline.settle = (id, status, headers, body) => {
-    calls.get(id).resolve({ status, headers: Object.fromEntries(headers), body });
+  loadline.forgetCalls = () => {
+    calls.clear();
+    lastSent = lastId;
+    inFlight = 0;
+  };
+  loadline.settle = (id, status, headers, bytes) => {
+    if (!calls.has(id)) return;
+    calls.get(id).resolve({ status, headers: Object.fromEntries(headers), bytes });
     calls.delete(id);
     inFlight--;
     sendQueued();

@@ -4,16 +4,17 @@
 
 mod natives;
 mod port;
+mod source;
 #[cfg(target_arch = "wasm32")]
 mod wasm;
 
 use std::{convert::Infallible, rc::Rc};
 
-use loadline_wire::{Ending, Frame, Inward, Stream};
+use loadline_wire::{Frame, Inward, Start, Stream};
 use natives::State;
 pub use port::Outside;
 use rquickjs::{
-    Context, Ctx, Error, Exception, Function, Module, Object, Persistent, Promise, Runtime, Value,
+    Context, Ctx, Error, Exception, Function, Module, Object, Persistent, Promise, Runtime, TypedArray, Value,
     context::EvalOptions,
     convert::List,
     function::IntoArgs,
@@ -21,12 +22,11 @@ use rquickjs::{
     module::Declared,
 };
 
-const SCRIPT_NAME: &str = "script.js";
-
 /// Evaluated in order, each to a function that is given the natives and what the earlier ones added.
-const PRELUDE: [&str; 4] = [
+const PRELUDE: [&str; 5] = [
     include_str!("../js/console.js"),
     include_str!("../js/host.js"),
+    include_str!("../js/files.js"),
     include_str!("../js/globals.js"),
     include_str!("../js/lifecycle.js"),
 ];
@@ -65,27 +65,50 @@ impl Guest {
         Ok(Self { hooks, context, state })
     }
 
-    /// Waits for code, runs it until it has nothing left to wait for, and reports how it ended.
+    /// Waits for code, runs it until it has nothing left to wait for, and reports how it ended. A session repeats that.
     pub fn serve(&self) -> ! {
-        let Some(Frame { head: Inward::Start(start), body: code }) = self.state.port.receive(None) else {
-            self.state.port.exit(Ending::Code(1))
-        };
-        self.state.begin(start.seed);
-        self.context.with(|ctx| {
-            if let Ok(hooks) = self.hooks.clone().restore(&ctx) {
-                let Err(error) = self.run(&ctx, &hooks, &code);
-                if error.is_exception() {
-                    let _ = call(&hooks, "crash", (ctx.catch(),));
+        let Err(_) = self.context.with(|ctx| -> rquickjs::Result<Infallible> {
+            let hooks = self.hooks.clone().restore(&ctx)?;
+            loop {
+                match self.state.port.receive(None) {
+                    Some(Frame { head: Inward::File { path }, body }) => {
+                        call(&hooks, "addFile", (path, TypedArray::<u8>::new_copy(ctx.clone(), body)?))?
+                    }
+                    Some(Frame { head: Inward::Start(start), body }) => self.run(&ctx, &hooks, start, &body)?,
+                    _ => {}
                 }
             }
         });
-        self.state.port.print(Stream::Stderr, b"Uncaught error, which cannot be printed\n");
-        self.state.port.exit(Ending::Code(1))
+        self.state.port.crash()
     }
 
-    /// The event loop. The prelude ends it, through `exit`; it returns only with an uncaught error.
-    fn run<'js>(&self, ctx: &Ctx<'js>, hooks: &Object<'js>, code: &[u8]) -> rquickjs::Result<Infallible> {
-        call(hooks, "watch", (evaluate(ctx, code)?,))?;
+    /// Outside a session the guest halts as the script exits, so this returns only in one.
+    fn run<'js>(&self, ctx: &Ctx<'js>, hooks: &Object<'js>, start: Start, code: &[u8]) -> rquickjs::Result<()> {
+        self.state.begin(&start);
+        let Err(_) = self.event_loop(ctx, hooks, start, code);
+        let thrown = ctx.catch();
+        if self.state.port.is_open() && call(hooks, "crash", (thrown,)).is_err() {
+            let _: Value = ctx.catch();
+            self.state.port.print(Stream::Stderr, b"Uncaught error, which cannot be printed\n");
+            self.state.exit(1);
+        }
+        while ctx.drain_jobs().is_err() {}
+        self.state.forget_timers();
+        call(hooks, "reset", ())
+    }
+
+    /// The prelude ends it, by `exit`.
+    fn event_loop<'js>(
+        &self,
+        ctx: &Ctx<'js>,
+        hooks: &Object<'js>,
+        start: Start,
+        code: &[u8],
+    ) -> rquickjs::Result<Infallible> {
+        let source = source::prepare(&String::from_utf8_lossy(code), &start)
+            .map_err(|fault| Exception::throw_syntax(ctx, &fault))?;
+        call(hooks, "begin", (start.session, start.artifacts, source.original_lines))?;
+        call(hooks, "watch", (evaluate(ctx, source.name, &source.text)?,))?;
         loop {
             if let Err(failed) = ctx.drain_jobs() {
                 return Err(ctx.throw(failed.into_value(ctx)?));
@@ -95,7 +118,11 @@ impl Guest {
             match self.state.port.receive(self.state.until_next_timer()) {
                 Some(Frame { head: Inward::Reply(reply), body }) => {
                     let headers: Vec<_> = reply.headers.into_iter().map(List).collect();
-                    call(hooks, "settle", (reply.id, reply.status, headers, String::from_utf8_lossy(&body).as_ref()))?;
+                    call(
+                        hooks,
+                        "settle",
+                        (reply.id, reply.status, headers, TypedArray::<u8>::new_copy(ctx.clone(), body)?),
+                    )?;
                 }
                 Some(_) => {}
                 None => self.state.take_due_timer().map_or(Ok(()), |id| call(hooks, "fire", (id,)))?,
@@ -117,14 +144,12 @@ fn eval_options(filename: &str, top_level_await: bool) -> EvalOptions {
 }
 
 /// Code is a sloppy script, unless only a module can parse it. A script that fails here has not begun to run.
-fn evaluate<'js>(ctx: &Ctx<'js>, code: &[u8]) -> rquickjs::Result<Promise<'js>> {
-    let text = String::from_utf8_lossy(code);
-    let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
+fn evaluate<'js>(ctx: &Ctx<'js>, name: &str, text: &str) -> rquickjs::Result<Promise<'js>> {
     let mut words = text.lines().filter_map(|line| line.trim_start().split([' ', '{', '*', '"', '\'']).next());
-    match ctx.eval_with_options(text, eval_options(SCRIPT_NAME, true)) {
+    match ctx.eval_with_options(text, eval_options(name, true)) {
         Err(Error::Exception) if words.any(|word| matches!(word, "import" | "export")) => {
             let _: Value = ctx.catch();
-            Module::evaluate(ctx.clone(), SCRIPT_NAME, text)
+            Module::evaluate(ctx.clone(), name, text)
         }
         evaluated => evaluated,
     }

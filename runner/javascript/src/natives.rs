@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use loadline_wire::{Bytes, CALL_WINDOW, Call, Ending, Stream};
+use loadline_wire::{Bytes, CALL_WINDOW, Call, Start, Stream};
 use rquickjs::{Ctx, Function, Object, Result, TypedArray, Value, convert::List};
 
 use crate::{Outside, port::Port};
@@ -16,18 +16,39 @@ pub struct State {
     pub port: Port,
     began: Cell<Duration>,
     random: Cell<u64>,
+    is_session: Cell<bool>,
     /// When each timer is due, and its id. Equal times go in order of creation.
     timers: RefCell<BTreeSet<(Duration, u32)>>,
 }
 
 impl State {
     pub fn new(outside: Box<dyn Outside>) -> Self {
-        Self { port: Port::new(outside), began: Cell::default(), random: Cell::default(), timers: RefCell::default() }
+        Self {
+            port: Port::new(outside),
+            began: Cell::default(),
+            random: Cell::default(),
+            is_session: Cell::default(),
+            timers: RefCell::default(),
+        }
     }
 
-    pub fn begin(&self, seed: u64) {
+    pub fn begin(&self, start: &Start) {
+        self.port.open();
+        self.is_session.set(start.session);
         self.began.set(self.port.outside.now());
-        self.random.set(seed);
+        self.random.set(start.seed);
+    }
+
+    /// Returns only in a session, where the script then unwinds unheard.
+    pub fn exit(&self, code: u8) {
+        self.port.close(code);
+        if !self.is_session.get() {
+            self.port.outside.halt();
+        }
+    }
+
+    pub fn forget_timers(&self) {
+        self.timers.borrow_mut().clear();
     }
 
     pub fn until_next_timer(&self) -> Option<Duration> {
@@ -77,7 +98,10 @@ pub fn install<'js>(ctx: &Ctx<'js>, state: &Rc<State>) -> Result<Object<'js>> {
     native!("decode", |data: Value<'js>| bytes_of(&data).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
     native!("random", state, move || state.random());
     native!("now", state, move || state.elapsed().as_secs_f64() * 1e3);
-    native!("exit", state, move |code: u8| -> () { state.port.exit(Ending::Code(code)) });
+    native!("exit", state, move |code: u8| state.exit(code));
+    native!("isOpen", state, move || state.port.is_open());
+    native!("artifact", state, move |path, data: Value<'js>| bytes_of(&data)
+        .map(|body| state.port.artifact(path, body)));
     native!("print", state, move |stderr: bool, data: Value<'js>| {
         bytes_of(&data).map(|bytes| state.port.print(if stderr { Stream::Stderr } else { Stream::Stdout }, &bytes))
     });

@@ -5,7 +5,10 @@ use std::{
     time::Duration,
 };
 
-use loadline_wire::{Bytes, BytesMut, Call, Denial, Ending, Frame, FrameError, Inward, OUTPUT_LIMIT, Outward, Stream};
+use loadline_wire::{
+    ARTIFACT_LIMIT, ArtifactFault, Bytes, BytesMut, Call, Denial, Ending, Frame, FrameError, Inward, OUTPUT_LIMIT,
+    Outward, Stream,
+};
 
 /// All that the guest can reach. When the stream ends, `send` and `receive` halt.
 pub trait Outside {
@@ -24,11 +27,30 @@ pub struct Port {
     input: RefCell<BytesMut>,
     /// What stdout and stderr may still send.
     room: [Cell<usize>; 2],
+    /// False between a session's runs, when nothing may be sent.
+    is_open: Cell<bool>,
 }
 
 impl Port {
     pub fn new(outside: Box<dyn Outside>) -> Self {
-        Self { outside, input: RefCell::default(), room: [(); 2].map(|()| Cell::new(OUTPUT_LIMIT + 1)) }
+        Self { outside, input: RefCell::default(), room: Default::default(), is_open: Cell::default() }
+    }
+
+    pub fn open(&self) {
+        self.room.iter().for_each(|room| room.set(OUTPUT_LIMIT + 1));
+        self.is_open.set(true);
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.is_open.get()
+    }
+
+    pub fn artifact(&self, path: String, body: Bytes) {
+        let fault = (body.len() > ARTIFACT_LIMIT).then_some(ArtifactFault::TooLarge);
+        let _ = self.send(&Frame {
+            head: Outward::Artifact { path, fault },
+            body: if fault.is_some() { Bytes::new() } else { body },
+        });
     }
 
     /// Unbuffered, so that what was printed before a deadline is never lost.
@@ -48,8 +70,15 @@ impl Port {
         }
     }
 
-    pub fn exit(&self, ending: Ending) -> ! {
-        let _ = self.send(&Outward::Exit(ending).into());
+    pub fn close(&self, code: u8) {
+        let _ = self.send(&Outward::Exit(Ending::Code(code)).into());
+        self.is_open.set(false);
+    }
+
+    /// For when the engine cannot go on.
+    pub fn crash(&self) -> ! {
+        let _ = self.send(&Outward::StateLost.into());
+        self.close(1);
         self.outside.halt()
     }
 
@@ -75,7 +104,9 @@ impl Port {
     fn send(&self, frame: &Frame<Outward>) -> Result<(), FrameError> {
         let mut bytes = BytesMut::new();
         frame.encode(&mut bytes)?;
-        self.outside.send(&bytes);
+        if self.is_open() {
+            self.outside.send(&bytes);
+        }
         Ok(())
     }
 }

@@ -9,6 +9,8 @@ use seccompiler::{
     sock_filter,
 };
 
+const MAX_PROCESSES: u64 = 256;
+
 const REFUSED: [c_long; 14] = [
     // io_uring opens sockets without the socket call.
     libc::SYS_io_uring_setup,
@@ -46,6 +48,12 @@ pub fn this_process() -> anyhow::Result<()> {
     // A core file would put the guest's data on the node.
     setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
 
+    // It counts threads too, and across the node, which is why each sandbox has a UID of its own.
+    setrlimit(Resource::Nproc, Rlimit { current: Some(MAX_PROCESSES), maximum: Some(MAX_PROCESSES) })?;
+    filter_this_thread()
+}
+
+fn filter_this_thread() -> anyhow::Result<()> {
     let not_unix = || first_argument(SeccompCmpOp::Ne, libc::AF_UNIX);
     let has_flag = |flag: i32| first_argument(SeccompCmpOp::MaskedEq(flag.cast_unsigned().into()), flag);
     let mut rules: BTreeMap<_, _> = REFUSED.into_iter().map(|call| (call, vec![])).collect();
@@ -96,7 +104,7 @@ mod tests {
     /// A filter binds the thread that installs it and that thread's children, so the other tests stay free.
     fn confined(check: fn()) {
         let thread = thread::spawn(move || {
-            this_process().unwrap();
+            filter_this_thread().unwrap();
             check();
         });
         thread.join().unwrap();

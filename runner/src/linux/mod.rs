@@ -3,6 +3,7 @@ mod guest;
 mod memory;
 mod probe;
 mod supervisor;
+mod workshop;
 
 use std::io::{self, Write};
 

@@ -17,10 +17,10 @@ use std::{
 };
 
 use anyhow::Context;
-use loadline_wire::{Ending, Outward, PROTOCOL, SIDECAR_SOCKET};
+use loadline_wire::{Ending, INTERPRETER_VARIABLE, Outward, PROTOCOL, QUICKJS, SIDECAR_SOCKET};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::{confine, guest, memory, probe, send};
+use super::{confine, guest, memory, probe, send, workshop};
 
 const SIDECAR_PATIENCE: Duration = Duration::from_secs(120);
 
@@ -46,6 +46,13 @@ fn supervise(input: OwnedFd, output: OwnedFd) -> anyhow::Result<()> {
     confine::this_process().context("cannot confine the runner")?;
     send(&output, Outward::Hello { protocol: PROTOCOL, probe: probe::take() })?;
 
+    match std::env::var(INTERPRETER_VARIABLE) {
+        Ok(interpreter) if interpreter != QUICKJS => workshop::run(interpreter, input, output.into()),
+        _ => attend_quickjs(&input, output),
+    }
+}
+
+fn attend_quickjs(input: &OwnedFd, output: File) -> anyhow::Result<()> {
     let mut guest = Command::new(std::env::current_exe()?)
         .arg(guest::ARGUMENT)
         .stdin(input.try_clone()?)
@@ -54,12 +61,12 @@ fn supervise(input: OwnedFd, output: OwnedFd) -> anyhow::Result<()> {
         .spawn()
         .context("cannot start the guest")?;
     thread::spawn(move || match guest.wait().map(ending) {
-        Ok(ending) => drop(send(&output, Outward::Exit(ending))),
+        Ok(ending) => drop(send(&output, Outward::StateLost).and_then(|()| send(&output, Outward::Exit(ending)))),
         Err(_) => process::exit(1),
     });
 
     // The stream's end is the order to stop. The guest dies with this process.
-    while poll(&mut [PollFd::new(&input, PollFlags::RDHUP)], None) == Err(rustix::io::Errno::INTR) {}
+    while poll(&mut [PollFd::new(input, PollFlags::RDHUP)], None) == Err(rustix::io::Errno::INTR) {}
     Ok(())
 }
 

@@ -48,8 +48,12 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// The future keeps the pool. Dropping it destroys every sandbox that no run has taken.
-    pub fn new(provider: Arc<dyn Provider>, size: PoolSize) -> (Self, impl Future<Output = ()> + Send) {
+    /// The future keeps the pool, while `is_wanted`. Otherwise, or once dropped, it holds no sandbox.
+    pub fn new(
+        provider: Arc<dyn Provider>,
+        size: PoolSize,
+        is_wanted: watch::Receiver<bool>,
+    ) -> (Self, impl Future<Output = ()> + Send) {
         let ((requests, inbox), (report, state)) =
             (mpsc::unbounded_channel(), watch::channel(PoolState { warm_target: size.warm, ..PoolState::default() }));
         let keeper = Stock {
@@ -62,7 +66,7 @@ impl Pool {
             waiters: Turns::default(),
             setback: None,
         };
-        (Self { requests, state }, keeper.keep(inbox))
+        (Self { requests, state }, keeper.keep(inbox, is_wanted))
     }
 
     /// Joins the queue at once. Dropping the future leaves it.
@@ -98,7 +102,7 @@ struct Setback {
 }
 
 impl Stock {
-    async fn keep(mut self, mut inbox: mpsc::UnboundedReceiver<(String, Waiter)>) {
+    async fn keep(mut self, mut inbox: mpsc::UnboundedReceiver<(String, Waiter)>, is_wanted: watch::Receiver<bool>) {
         let mut tick = interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let slots = self.slots.clone();
@@ -117,8 +121,13 @@ impl Stock {
                     warm = self.size.warm;
                 }
             }
-            self.serve();
-            self.open_up_to(warm + self.waiters.len());
+            if *is_wanted.borrow() {
+                self.serve();
+                self.open_up_to(warm + self.waiters.len());
+            } else {
+                self.idle.clear();
+                self.starting = JoinSet::new();
+            }
             self.report.send_modify(|state| {
                 (state.idle, state.starting, state.queued) = (self.idle.len(), self.starting.len(), self.waiters.len());
                 state.busy = (self.size.max - slots.available_permits()).saturating_sub(state.idle + state.starting);

@@ -33,7 +33,7 @@ struct Slow {
 #[async_trait]
 impl Provider for Slow {
     fn offer(&self) -> Offer {
-        Offer { tier: Tier::Container, runtime: "javascript".into() }
+        Offer { tier: Tier::Container, runtime: "javascript".into(), is_quickjs: true }
     }
 
     async fn open(&self, _: &Trouble) -> Result<Sandbox, OpenError> {
@@ -52,7 +52,7 @@ async fn settle() {
 
 async fn pool(warm: usize, max: usize, failure: Option<OpenError>) -> (Pool, Arc<Slow>) {
     let provider = Arc::new(Slow { failure: failure.into(), ..Slow::default() });
-    let (pool, keeping) = Pool::new(provider.clone(), PoolSize { warm, max });
+    let (pool, keeping) = Pool::new(provider.clone(), PoolSize { warm, max }, watch::channel(true).1);
     tokio::spawn(keeping);
     settle().await;
     (pool, provider)

@@ -8,15 +8,14 @@ use bollard::{
     container::LogOutput,
     errors::Error,
     models::{ContainerCreateBody, HostConfig, HostConfigLogConfig},
-    query_parameters::{AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions},
+    query_parameters::{AttachContainerOptions, CreateContainerOptions, EventsOptions, RemoveContainerOptions},
 };
 use futures::StreamExt;
 use loadline_api::{Refusal, RefusalReason::EnvironmentUnavailable, Tier};
-use loadline_wire::MEMORY_LIMIT_VARIABLE;
 use tokio::sync::oneshot;
 use tokio_util::{io::StreamReader, task::TaskTracker};
 
-use super::{MemoryMib, RUNNER_PATH, RUNNER_UID};
+use super::{POST_MORTEM_PATIENCE, RUNNER_PATH, Runtime, fresh_uid};
 use crate::{
     Offer, OpenError, Proof, Provider, Sandbox, Trouble,
     evidence::{self, Handler},
@@ -24,7 +23,8 @@ use crate::{
 };
 
 const GVISOR: &str = "runsc";
-const MAX_PROCESSES: i64 = 256;
+/// Above the runner's own limit, because under gVisor it counts the threads of gVisor itself.
+const MAX_PROCESSES: i64 = 2048;
 
 #[derive(Clone)]
 pub struct Engine {
@@ -74,27 +74,41 @@ impl Engine {
                 tokio::time::sleep(std::time::Duration::from_millis(5)).await;
             }
         });
-        Ok((created.await.map_err(io::Error::other)??.id, Held { _release: held }))
+        let id = created.await.map_err(io::Error::other)??.id;
+        Ok((id.clone(), Held { docker: self.docker.clone(), id, _release: held }))
     }
 }
 
 struct Held {
+    docker: Docker,
+    id: String,
     _release: oneshot::Sender<()>,
 }
 
-impl Keeper for Held {}
+#[async_trait]
+impl Keeper for Held {
+    /// By its events, because a container that has died is removed before it can be inspected.
+    async fn ran_out_of_memory(&self) -> bool {
+        let filters =
+            [("container".into(), vec![self.id.clone()]), ("event".into(), vec!["oom".into(), "destroy".into()])]
+                .into();
+        let mut events =
+            self.docker.events(Some(EventsOptions { since: Some("1".into()), until: None, filters: Some(filters) }));
+        let first = tokio::time::timeout(POST_MORTEM_PATIENCE, events.next()).await;
+        matches!(first, Ok(Some(Ok(event))) if event.action.as_deref() == Some("oom"))
+    }
+}
 
 pub struct DockerProvider {
     pub engine: Engine,
-    pub offer: Offer,
-    pub image: String,
-    pub memory: MemoryMib,
+    pub tier: Tier,
+    pub runtime: Runtime,
 }
 
 #[async_trait]
 impl Provider for DockerProvider {
     fn offer(&self) -> Offer {
-        self.offer.clone()
+        self.runtime.offer(self.tier)
     }
 
     async fn open(&self, _: &Trouble) -> Result<Sandbox, OpenError> {
@@ -104,7 +118,7 @@ impl Provider for DockerProvider {
                 Error::DockerResponseServerError { status_code: 404, message } if message.contains("image") => {
                     format!(
                         "Docker has no image {}: build it with `make images`, or name another with --image",
-                        self.image
+                        self.runtime.image
                     )
                 }
                 error => format!("Docker could not start a sandbox: {error}"),
@@ -127,11 +141,11 @@ impl Provider for DockerProvider {
         docker.start_container(&id, None).await.map_err(failed)?;
         let output = attached.output.map(|chunk| chunk.map(LogOutput::into_bytes).map_err(io::Error::other));
         let mut link = Link::new(StreamReader::new(output), attached.input);
-        let probe = evidence::greeting(&mut link, &self.image).await?;
+        let probe = evidence::greeting(&mut link, &self.runtime.image).await?;
 
         let runtime = host.runtime.unwrap_or_default();
         let (tier, mut evidence) =
-            evidence::judge(self.offer.tier, &Handler { name: &runtime, is_gvisor: runtime == GVISOR }, probe)?;
+            evidence::judge(self.tier, &Handler { name: &runtime, is_gvisor: runtime == GVISOR }, probe)?;
         evidence.insert("networkMode".into(), "none".into());
         let proof =
             Proof { provider: "docker", tier, evidence, image_digest: stored.image.unwrap_or_default(), uid: id };
@@ -143,26 +157,33 @@ impl DockerProvider {
     fn config(&self) -> ContainerCreateBody {
         let strings = |texts: &[&str]| Some(texts.iter().map(|&text| text.to_owned()).collect());
         ContainerCreateBody {
-            image: Some(self.image.clone()),
+            image: Some(self.runtime.image.clone()),
             entrypoint: strings(&[RUNNER_PATH]),
             cmd: strings(&["stdio"]),
-            env: Some(vec![format!("{MEMORY_LIMIT_VARIABLE}={}", self.memory.guest_bytes())]),
-            user: Some(format!("{RUNNER_UID}:{RUNNER_UID}")),
+            env: Some(self.runtime.environment().map(|(name, value)| format!("{name}={value}")).into()),
+            user: Some(format!("{0}:{0}", fresh_uid())),
             hostname: Some("sandbox".into()),
-            labels: Some([("loadline.dev/runtime".into(), self.offer.runtime.clone())].into()),
+            labels: Some([("loadline.dev/runtime".into(), self.runtime.name.clone())].into()),
             // If this process is killed, stdin closes, the runner exits, and Docker removes the container.
             attach_stdin: Some(true),
             open_stdin: Some(true),
             stdin_once: Some(true),
             host_config: Some(HostConfig {
                 auto_remove: Some(true),
-                runtime: (self.offer.tier == Tier::Kernel).then(|| GVISOR.into()),
+                runtime: (self.tier == Tier::Kernel).then(|| GVISOR.into()),
                 network_mode: Some("none".into()),
                 readonly_rootfs: Some(true),
+                tmpfs: Some(
+                    self.runtime
+                        .folders()
+                        .into_iter()
+                        .map(|(name, bytes)| (format!("/{name}"), format!("exec,mode=1777,size={bytes}")))
+                        .collect(),
+                ),
                 cap_drop: strings(&["ALL"]),
                 security_opt: strings(&["no-new-privileges"]),
-                memory: Some(self.memory.container_bytes()),
-                memory_swap: Some(self.memory.container_bytes()),
+                memory: Some(self.runtime.memory.container_bytes()),
+                memory_swap: Some(self.runtime.memory.container_bytes()),
                 nano_cpus: Some(1_000_000_000),
                 pids_limit: Some(MAX_PROCESSES),
                 // The stream holds code, output and API data, none of which may reach a log.

@@ -39,7 +39,7 @@ pub async fn measure() -> anyhow::Result<()> {
         let run = backend
             .run(SandboxRun::new("bench", RunSpec { code: Some(CODE.into()), ..RunSpec::default() }), &control)
             .await?;
-        ensure!(run.status.and_then(|status| status.result?.stdout).as_deref() == Some("42\n"));
+        ensure!(run.status.and_then(|status| status.result?.output.stdout).as_deref() == Some("42\n"));
         Ok(())
     };
     once().await?;

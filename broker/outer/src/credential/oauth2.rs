@@ -14,10 +14,9 @@ use tokio::{
 };
 
 use super::Token;
-use crate::{Http, UpstreamError};
+use crate::{Http, Share, UpstreamError, memory::SMALL};
 
 const PATIENCE: Duration = Duration::from_secs(10);
-const MAX_ANSWER_BYTES: usize = 64 << 10;
 const UNSTATED_LIFE_SECONDS: u64 = 300;
 const LONGEST_LIFE_SECONDS: u64 = 24 * 3600;
 /// A failure is remembered this long, so that a queue of runs does not hammer the endpoint.
@@ -91,7 +90,7 @@ impl Client {
         if !response.status().is_success() {
             return Err(format!("it answered {}", response.status()));
         }
-        let body = Http::read(response, MAX_ANSWER_BYTES).await.map_err(text)?;
+        let body = Http::read(response, SMALL, &Share::new(SMALL)).await.map_err(text)?;
         let Answer { access_token, expires_in } =
             serde_json::from_slice(&body).map_err(|_| "its answer has no access_token")?;
         let token = Some(access_token.expose_secret())

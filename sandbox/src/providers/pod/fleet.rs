@@ -1,6 +1,6 @@
 //! The runner pods of one operator process: one watch for them all, and their deletion.
 
-use std::{collections::HashMap, io, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, pin::pin, sync::Arc};
 
 use async_trait::async_trait;
 use futures::StreamExt;
@@ -16,10 +16,7 @@ use tokio::{sync::watch, time::timeout};
 use tokio_util::task::TaskTracker;
 
 use super::{PodSettings, manifest::OWNER_LABEL};
-use crate::provider::Keeper;
-
-/// How long the kubelet gets to say why a pod died.
-const POST_MORTEM_PATIENCE: Duration = Duration::from_secs(5);
+use crate::{provider::Keeper, providers::POST_MORTEM_PATIENCE};
 
 pub struct Fleet {
     pub(super) client: Client,
@@ -39,17 +36,18 @@ pub(super) enum Sighting {
 }
 
 impl Fleet {
-    pub fn new(client: Client, settings: PodSettings, owner: String) -> io::Result<Arc<Self>> {
+    pub fn new(client: Client, settings: PodSettings, owner: String, identity: Identity) -> Arc<Self> {
         let api = Api::namespaced(client.clone(), &settings.namespace);
-        let (identity, deletions) = (Identity::generate()?, TaskTracker::new());
+        let deletions = TaskTracker::new();
         deletions.close();
-        Ok(Arc::new(Self { client, api, settings, owner, identity, held: Mutex::default(), deletions }))
+        Arc::new(Self { client, api, settings, owner, identity, held: Mutex::default(), deletions })
     }
 
     /// Must run for as long as pods are wanted.
     pub async fn watch(self: Arc<Self>) {
-        let ours = watcher::Config::default().labels(&format!("{OWNER_LABEL}={}", self.owner));
-        let mut events = pin!(watcher(self.api.clone(), ours).default_backoff());
+        // Not only this process's, because it may take over a session's.
+        let all = watcher::Config::default().labels(OWNER_LABEL);
+        let mut events = pin!(watcher(self.api.clone(), all).default_backoff());
         while let Some(event) = events.next().await {
             let (name, sighting) = match event {
                 Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod))
@@ -72,16 +70,23 @@ impl Fleet {
         }
     }
 
-    /// Deletes the pods that nobody holds: this process's, and those of any operator that `is_gone`.
-    pub async fn reap<F: Future<Output = bool>>(&self, is_gone: impl Fn(String) -> F) -> kube::Result<()> {
-        let mut verdicts = HashMap::new();
+    /// Deletes the pods that nobody holds, of this process and of any operator that `is_gone`. It spares those whose UID
+    /// `is_in_session`, which are on their way from one operator to the next.
+    pub async fn reap<F: Future<Output = bool>>(
+        &self,
+        is_gone: impl Fn(String) -> F,
+        is_in_session: impl Fn(&str) -> bool,
+    ) -> kube::Result<()> {
+        let mut verdicts = HashMap::from([(self.owner.clone(), true)]);
         for pod in self.api.list_metadata(&ListParams::default().labels(OWNER_LABEL)).await? {
             let owner = pod.labels().get(OWNER_LABEL).cloned().unwrap_or_default();
-            let is_stray = match verdicts.get(&owner) {
-                _ if owner == self.owner => !self.held.lock().contains_key(&pod.name_any()),
+            let is_ownerless = match verdicts.get(&owner) {
                 Some(&verdict) => verdict,
                 None => *verdicts.entry(owner.clone()).or_insert(is_gone(owner).await),
             };
+            let is_stray = is_ownerless
+                && !self.held.lock().contains_key(&pod.name_any())
+                && !is_in_session(&pod.uid().unwrap_or_default());
             if is_stray {
                 delete(self.api.clone(), pod.name_any()).await;
             }
@@ -95,10 +100,10 @@ impl Fleet {
     }
 
     /// Taken before the pod is created, so that no outcome of the request leaves a pod behind.
-    pub(super) fn hold(self: &Arc<Self>, name: String) -> Held {
-        let (sender, sighting) = watch::channel(Sighting::NotYet);
+    pub(super) fn hold(self: &Arc<Self>, name: String, so_far: Sighting) -> Held {
+        let (sender, sighting) = watch::channel(so_far);
         self.held.lock().insert(name.clone(), sender);
-        Held { fleet: self.clone(), name, sighting }
+        Held { fleet: self.clone(), name, sighting, is_handed_over: false }
     }
 }
 
@@ -111,6 +116,7 @@ pub(super) struct Held {
     fleet: Arc<Fleet>,
     pub name: String,
     pub sighting: watch::Receiver<Sighting>,
+    pub is_handed_over: bool,
 }
 
 pub(super) fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
@@ -132,6 +138,11 @@ impl Keeper for Held {
             && pod.spec.as_ref().is_some_and(|spec| spec.ephemeral_containers.is_none())
     }
 
+    fn hand_over(&mut self) -> bool {
+        self.is_handed_over = true;
+        true
+    }
+
     async fn ran_out_of_memory(&self) -> bool {
         let killed = |sighting: &Sighting| matches!(sighting, Sighting::Seen(pod) if stop_reasons(pod).any(|reason| reason == "OOMKilled"));
         let settled = |sighting: &Sighting| match sighting {
@@ -146,6 +157,8 @@ impl Keeper for Held {
 impl Drop for Held {
     fn drop(&mut self) {
         self.fleet.held.lock().remove(&self.name);
-        self.fleet.deletions.spawn(delete(self.fleet.api.clone(), self.name.clone()));
+        if !self.is_handed_over {
+            self.fleet.deletions.spawn(delete(self.fleet.api.clone(), self.name.clone()));
+        }
     }
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Container, LocalObjectReference, Pod, PodSpec, ResourceRequirements, Toleration};
 use loadline_api::Tier;
-use loadline_wire::{MEMORY_LIMIT_VARIABLE, link};
+use loadline_wire::link;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::providers::{MemoryMib, RUNNER_PATH, RUNNER_UID};
+use crate::providers::{RUNNER_PATH, Runtime, fresh_uid};
 
 pub const OWNER_LABEL: &str = "loadline.dev/operator";
 pub const SIDECAR: &str = "broker";
@@ -36,21 +36,19 @@ pub struct PodSettings {
 pub struct PodShape {
     pub tier: Tier,
     pub runtime_class: Option<String>,
-    pub runtime: String,
-    pub image: String,
-    pub memory: MemoryMib,
+    pub runtime: Runtime,
     /// The memory limit is added to these.
     pub resources: ResourceRequirements,
 }
 
 pub fn pod(settings: &PodSettings, shape: &PodShape, name: &str, owner: &str, operator_certificate: &str) -> Pod {
-    let container = |name: &str, image: &str, uid: i64, command: &[&str], (variable, value), resources| {
+    let container = |name: &str, image: &str, uid: i64, command: &[&str], variables: &[(&str, String)], resources| {
         json!({
             "name": name,
             "image": image,
             "imagePullPolicy": settings.image_pull_policy,
             "command": command,
-            "env": [{"name": variable, "value": value}],
+            "env": variables.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| json!({"name": name, "value": value})).collect::<Vec<_>>(),
             "resources": resources,
             "securityContext": {
                 "runAsUser": uid,
@@ -64,9 +62,32 @@ pub fn pod(settings: &PodSettings, shape: &PodShape, name: &str, owner: &str, op
         })
     };
     let mut resources = json!(shape.resources);
-    resources["limits"]["memory"] = shape.memory.container_bytes().to_string().into();
+    resources["limits"]["memory"] = shape.runtime.memory.container_bytes().to_string().into();
     let certificate = (link::OPERATOR_VARIABLE, operator_certificate.to_owned());
-    let memory = (MEMORY_LIMIT_VARIABLE, shape.memory.guest_bytes().to_string());
+    let sidecar = container(
+        SIDECAR,
+        &settings.sidecar_image,
+        SIDECAR_UID,
+        &["/loadline-sidecar"],
+        &[certificate],
+        json!(settings.sidecar_resources),
+    );
+    let mut runner = container(
+        RUNNER,
+        &shape.runtime.image,
+        fresh_uid(),
+        &[RUNNER_PATH, "sidecar"],
+        &shape.runtime.environment(),
+        resources,
+    );
+    let folders = Some(shape.runtime.folders()).filter(|folders| !folders.is_empty());
+    let each_folder = |describe: fn(&(&str, i64)) -> Value| {
+        json!(folders.as_ref().map(|folders| folders.iter().map(describe).collect::<Vec<_>>()))
+    };
+    runner["volumeMounts"] = each_folder(|(name, _)| json!({"name": name, "mountPath": format!("/{name}")}));
+    let volumes = each_folder(
+        |(name, bytes)| json!({"name": name, "emptyDir": {"medium": "Memory", "sizeLimit": bytes.to_string()}}),
+    );
     let pod = json!({
         "metadata": {
             "name": name,
@@ -74,7 +95,7 @@ pub fn pod(settings: &PodSettings, shape: &PodShape, name: &str, owner: &str, op
                 "app.kubernetes.io/name": "loadline",
                 "app.kubernetes.io/component": "sandbox",
                 "loadline.dev/tier": shape.tier,
-                "loadline.dev/runtime": shape.runtime,
+                "loadline.dev/runtime": shape.runtime.name,
                 OWNER_LABEL: owner,
             },
         },
@@ -90,10 +111,8 @@ pub fn pod(settings: &PodSettings, shape: &PodShape, name: &str, owner: &str, op
             "imagePullSecrets": settings.image_pull_secrets,
             "nodeSelector": settings.node_selector,
             "tolerations": settings.tolerations,
-            "containers": [
-                container(SIDECAR, &settings.sidecar_image, SIDECAR_UID, &["/loadline-sidecar"], certificate, json!(settings.sidecar_resources)),
-                container(RUNNER, &shape.image, RUNNER_UID, &[RUNNER_PATH, "sidecar"], memory, resources),
-            ],
+            "containers": [sidecar, runner],
+            "volumes": volumes,
         },
     });
     serde_json::from_value(pod).expect("the literal above is a pod")
@@ -104,13 +123,21 @@ pub fn alteration(asked: &PodSpec, stored: &PodSpec) -> Option<&'static str> {
     let each = |same: fn(&Container, &Container) -> bool| {
         asked.containers.iter().zip(&stored.containers).all(|(a, b)| same(a, b))
     };
+    // The API server respells sizes, so only names and kinds are compared.
+    let empty_dirs = |spec: &PodSpec| -> Vec<_> {
+        spec.volumes
+            .iter()
+            .flatten()
+            .map(|volume| (volume.name.clone(), volume.empty_dir.as_ref().map(|folder| folder.medium.clone())))
+            .collect()
+    };
     let shared = [stored.host_network, stored.host_pid, stored.host_ipc, stored.share_process_namespace];
     let checks = [
         ("RuntimeClass", asked.runtime_class_name.is_none() || asked.runtime_class_name == stored.runtime_class_name),
         ("containers", asked.containers.len() == stored.containers.len() && each(|a, b| a.name == b.name)),
         ("init or debug containers", stored.init_containers.is_none() && stored.ephemeral_containers.is_none()),
         ("host or process namespaces", !shared.contains(&Some(true))),
-        ("volumes", asked.volumes == stored.volumes && each(|a, b| a.volume_mounts == b.volume_mounts)),
+        ("volumes", empty_dirs(asked) == empty_dirs(stored) && each(|a, b| a.volume_mounts == b.volume_mounts)),
         (
             "restart policy",
             asked.restart_policy == stored.restart_policy && each(|a, b| a.restart_policy == b.restart_policy),
@@ -131,17 +158,20 @@ pub fn alteration(asked: &PodSpec, stored: &PodSpec) -> Option<&'static str> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
-
     use super::*;
+    use crate::providers::MemoryMib;
 
     fn altered(pointer: &str, field: &str, value: Value) -> Option<&'static str> {
         let shape = PodShape {
             tier: Tier::Kernel,
             runtime_class: Some("gvisor".into()),
-            runtime: "javascript".into(),
-            image: "runner".into(),
-            memory: MemoryMib(64),
+            runtime: Runtime {
+                name: "python".into(),
+                image: "runner".into(),
+                interpreter: "python".into(),
+                preload: vec![],
+                memory: MemoryMib(64),
+            },
             resources: Default::default(),
         };
         let asked = pod(&PodSettings::default(), &shape, "name", "owner", "certificate").spec.unwrap();

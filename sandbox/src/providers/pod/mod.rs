@@ -11,9 +11,9 @@ use fleet::{Held, Sighting, containers};
 use k8s_openapi::api::{core::v1::Pod, node::v1::RuntimeClass};
 use kube::{
     Api, ResourceExt,
-    api::{LogParams, PostParams},
+    api::{ListParams, LogParams, PostParams},
 };
-use loadline_api::RefusalReason::EnvironmentUnavailable;
+use loadline_api::{RefusalReason::EnvironmentUnavailable, Tier};
 use loadline_wire::link;
 pub use manifest::{PodSettings, PodShape};
 use tokio::time::{sleep, timeout};
@@ -36,45 +36,79 @@ pub struct PodProvider {
 #[async_trait]
 impl Provider for PodProvider {
     fn offer(&self) -> Offer {
-        Offer { tier: self.shape.tier, runtime: self.shape.runtime.clone() }
+        self.shape.runtime.offer(self.shape.tier)
     }
 
     async fn open(&self, trouble: &Trouble) -> Result<Sandbox, OpenError> {
         let Self { fleet, shape } = self;
-        let mut held =
-            fleet.hold(format!("{}-{}-{:012x}", shape.runtime, shape.tier, uuid::Uuid::new_v4().as_u128() >> 80));
+        let mut held = fleet.hold(
+            format!("{}-{}-{:012x}", shape.runtime.name, shape.tier, uuid::Uuid::new_v4().as_u128() >> 80),
+            Sighting::NotYet,
+        );
         let asked = manifest::pod(&fleet.settings, shape, &held.name, &fleet.owner, &fleet.identity.certificate());
         let created = fleet.api.create(&PostParams::default(), &asked).await.map_err(creation_error)?;
         check_unaltered(&asked, &created)?;
-        let handler = self.handler(&created).await?;
+        let handler = fleet.handler(&created).await?;
 
         let late = |what: &str| OpenError::Passing(what.to_owned());
         let (pod, address) = timeout(START_PATIENCE, started(&mut held, trouble))
             .await
             .map_err(|_| late("a runner pod took too long to start"))??;
         check_unaltered(&asked, &pod)?;
-        let linked = timeout(LINK_PATIENCE, self.link(&held.name, address)).await;
-        let mut link = linked.map_err(|_| {
-            late("a runner pod's sidecar did not answer: check that the operator can reach pods on port 7466")
-        })??;
-        let probe = evidence::greeting(&mut link, &shape.image).await?;
-
-        let handler = Handler { is_gvisor: fleet.settings.gvisor_handlers.contains(&handler), name: &handler };
-        let (tier, evidence) = evidence::judge(shape.tier, &handler, probe)?;
-        let image =
-            containers(&pod).find(|container| container.name == manifest::RUNNER).map_or("", |runner| &runner.image_id);
-        let image_digest = image.rsplit('@').next().unwrap_or_default().to_owned();
-        let proof = Proof { provider: "pod", tier, evidence, image_digest, uid: pod.uid().unwrap_or_default() };
-        Ok(Sandbox::new(proof, link, held))
+        fleet.prove(&pod, address, &handler, shape.tier, held).await
     }
 }
 
-impl PodProvider {
+impl Fleet {
+    /// Takes over an idle session's pod from an earlier operator, and gathers its evidence again.
+    pub async fn adopt(self: &Arc<Self>, uid: &str, tier: Tier) -> Result<Sandbox, OpenError> {
+        let pods = self.api.list(&ListParams::default().labels(manifest::OWNER_LABEL)).await;
+        let pod = pods
+            .map_err(|error| passing("cannot list runner pods", &error))?
+            .into_iter()
+            .find(|pod| pod.uid().as_deref() == Some(uid));
+        let Some((Progress::Running(address), pod)) = pod.map(|pod| (progress(&pod), pod)) else {
+            return Err(EnvironmentUnavailable.because("the session's pod has gone").into());
+        };
+        let handler = self.handler(&pod).await?;
+        let mut held = self.hold(pod.name_any(), Sighting::Seen(pod.clone().into()));
+        // A failure here may pass, so it must not delete the pod.
+        held.is_handed_over = true;
+        self.prove(&pod, address, &handler, tier, held).await
+    }
+
+    async fn prove(
+        &self,
+        pod: &Pod,
+        address: SocketAddr,
+        handler: &str,
+        offered: Tier,
+        mut held: Held,
+    ) -> Result<Sandbox, OpenError> {
+        let silent = "a runner pod's sidecar did not answer: check that the operator can reach pods on port 7466";
+        let mut link = timeout(LINK_PATIENCE, self.link(&held.name, address))
+            .await
+            .map_err(|_| OpenError::Passing(silent.into()))??;
+        let runner = containers(pod).find(|container| container.name == manifest::RUNNER).cloned().unwrap_or_default();
+        let probe = evidence::greeting(&mut link, &runner.image).await?;
+
+        let handler =
+            Handler { name: handler, is_gvisor: self.settings.gvisor_handlers.iter().any(|gvisor| gvisor == handler) };
+        let (tier, evidence) = evidence::judge(offered, &handler, probe)?;
+        let image_digest = runner.image_id.rsplit('@').next().unwrap_or_default().to_owned();
+        held.is_handed_over = false;
+        Ok(Sandbox::new(
+            Proof { provider: "pod", tier, evidence, image_digest, uid: pod.uid().unwrap_or_default() },
+            link,
+            held,
+        ))
+    }
+
     async fn handler(&self, pod: &Pod) -> Result<String, OpenError> {
         let Some(class) = pod.spec.as_ref().and_then(|spec| spec.runtime_class_name.as_ref()) else {
             return Ok("default".into());
         };
-        let class = Api::<RuntimeClass>::all(self.fleet.client.clone()).get(class).await;
+        let class = Api::<RuntimeClass>::all(self.client.clone()).get(class).await;
         Ok(class.map_err(|error| passing("cannot read the RuntimeClass", &error))?.handler)
     }
 
@@ -83,7 +117,6 @@ impl PodProvider {
             LogParams { container: Some(manifest::SIDECAR.into()), limit_bytes: Some(2048), ..LogParams::default() };
         let certificate = loop {
             let log = self
-                .fleet
                 .api
                 .logs(pod, &first_line)
                 .await
@@ -93,7 +126,7 @@ impl PodProvider {
                 None => sleep(Duration::from_millis(20)).await,
             }
         };
-        let stream = self.fleet.identity.dial(address, &certificate).await;
+        let stream = self.identity.dial(address, &certificate).await;
         let (reader, writer) =
             tokio::io::split(stream.map_err(|error| OpenError::Passing(format!("cannot reach a sidecar: {error}")))?);
         Ok(Link::new(reader, writer))

@@ -13,9 +13,10 @@ use wasmtime::{Config, Engine, Module, Result};
 use super::instance::{THREAD_STACK, WASM_STACK};
 
 /// Built from `runner/javascript` by `scripts/build-wasm`.
-pub const GUEST: &[u8] = include_bytes!("guest.wasm");
+const GUEST: &[u8] = include_bytes!("guest.wasm");
+pub const DIGEST: &str = include_str!("guest.wasm.sha256").trim_ascii_end();
 
-pub fn module(digest: &str, cache: Option<&Path>) -> Result<Module> {
+pub fn module(cache: Option<&Path>) -> Result<Module> {
     let mut config = Config::new();
     config.epoch_interruption(true).max_wasm_stack(WASM_STACK).async_stack_size(THREAD_STACK);
     // Nothing reads a guest's backtrace, and each run ends in a trap.
@@ -24,7 +25,7 @@ pub fn module(digest: &str, cache: Option<&Path>) -> Result<Module> {
 
     let mut compatibility = DefaultHasher::new();
     engine.precompile_compatibility_hash().hash(&mut compatibility);
-    let name = format!("{digest}-{:x}.cwasm", compatibility.finish());
+    let name = format!("{DIGEST}-{:x}.cwasm", compatibility.finish());
     let path = cache.filter(|folder| make_private(folder).unwrap_or(false)).map(|folder| folder.join(name));
     if let Some(path) = &path {
         #[allow(unsafe_code)]
@@ -52,4 +53,12 @@ fn save(path: &Path, module: &Module) -> Result<()> {
     file.write_all(&module.serialize()?)?;
     file.sync_all()?;
     Ok(fs::rename(draft, path)?)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_digest_is_the_modules() {
+        assert_eq!(super::DIGEST, loadline_api::sha256(super::GUEST));
+    }
 }

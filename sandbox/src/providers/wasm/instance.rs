@@ -106,7 +106,8 @@ fn run(guest: &InstancePre<Host>, host: Host, stop: Arc<AtomicBool>) {
         _ => return,
     };
     let mut bytes = BytesMut::new();
-    if Frame::from(Outward::Exit(ending)).encode(&mut bytes).is_ok() {
+    if [Outward::StateLost, Outward::Exit(ending)].into_iter().all(|head| Frame::from(head).encode(&mut bytes).is_ok())
+    {
         let _ = store.data_mut().stream.write_all(&bytes);
     }
 }

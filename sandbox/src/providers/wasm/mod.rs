@@ -27,25 +27,23 @@ use crate::{
 
 pub struct WasmProvider {
     guest: InstancePre<Host>,
-    digest: String,
     memory: MemoryMib,
 }
 
 impl WasmProvider {
     /// Compiles the guest, which takes about a second, unless `cache` holds it from an earlier start.
     pub fn new(memory: MemoryMib, cache: Option<&Path>) -> Result<Self, Refusal> {
-        let digest = loadline_api::sha256(compile::GUEST);
-        let guest = compile::module(&digest, cache).and_then(|module| instance::link(&module));
+        let guest = compile::module(cache).and_then(|module| instance::link(&module));
         let guest =
             guest.map_err(|error| EnvironmentUnavailable.because(format!("wasmtime cannot run here: {error:#}")))?;
-        Ok(Self { guest, digest: format!("sha256:{digest}"), memory })
+        Ok(Self { guest, memory })
     }
 }
 
 #[async_trait]
 impl Provider for WasmProvider {
     fn offer(&self) -> Offer {
-        Offer { tier: Tier::Process, runtime: DEFAULT_RUNTIME.into() }
+        Offer { tier: Tier::Process, runtime: DEFAULT_RUNTIME.into(), is_quickjs: true }
     }
 
     async fn open(&self, _: &Trouble) -> Result<Sandbox, OpenError> {
@@ -60,7 +58,13 @@ impl Provider for WasmProvider {
             start().map_err(|error| OpenError::Passing(format!("cannot start a guest: {error}")))?.into_split();
         let evidence = [("engine".to_owned(), "wasmtime".to_owned())].into();
         let uid = uuid::Uuid::new_v4().to_string();
-        let proof = Proof { provider: "wasm", tier: Tier::Process, evidence, image_digest: self.digest.clone(), uid };
+        let proof = Proof {
+            provider: "wasm",
+            tier: Tier::Process,
+            evidence,
+            image_digest: format!("sha256:{}", compile::DIGEST),
+            uid,
+        };
         Ok(Sandbox::new(proof, Link::new(reader, writer), held))
     }
 }

@@ -9,7 +9,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     {{- end }}
 rules:
-  - {apiGroups: [loadline.dev], resources: [sandboxruns], verbs: [create, get, list, watch, patch, update, delete, deletecollection]}
+  - {apiGroups: [loadline.dev], resources: [sandboxruns, sandboxsessions], verbs: [create, get, list, watch, patch, update, delete, deletecollection]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -21,7 +21,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
     {{- end }}
 rules:
-  - {apiGroups: [loadline.dev], resources: [sandboxruns], verbs: [get, list, watch]}
+  - {apiGroups: [loadline.dev], resources: [sandboxruns, sandboxsessions], verbs: [get, list, watch]}
 ---
 # Whoever has this can send any Secret of the operator's namespace to a server of their choice.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -31,3 +31,16 @@ metadata:
   labels: {{- include "loadline.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [loadline.dev], resources: [grantprofiles], verbs: [create, get, list, watch, patch, update, delete]}
+{{- range $namespace, $most := .Values.limits.storedRunQuotas }}
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: loadline-stored-runs
+  namespace: {{ $namespace }}
+  labels: {{- include "loadline.labels" $ | nindent 4 }}
+spec:
+  hard:
+    count/sandboxruns.loadline.dev: {{ int $most | quote }}
+    count/sandboxsessions.loadline.dev: {{ int $most | quote }}
+{{- end }}

@@ -1,0 +1,52 @@
+//! Verifying a bundle: JSON values in a row, each a signed resource, a List of them, or a bare envelope.
+
+use std::io::Read;
+
+use anyhow::{Context, ensure};
+use ed25519_dalek::VerifyingKey;
+use loadline_api::Envelope;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use crate::chain::{Order, Verdict};
+use crate::{chain::Chains, dsse, entry::Entry, statement::Claim};
+
+/// Each value of the input, and each item of a List. They are read one at a time.
+pub fn values(input: impl Read) -> impl Iterator<Item = anyhow::Result<Value>> {
+    serde_json::Deserializer::from_reader(input).into_iter::<Value>().flat_map(|value| match value {
+        Ok(mut list) if list["items"].is_array() => {
+            list["items"].as_array_mut().into_iter().flat_map(std::mem::take).map(Ok).collect()
+        }
+        value => vec![value.context("it is not JSON")],
+    })
+}
+
+/// An error names the first entry that is wrong.
+pub fn verify(input: impl Read, keys: &[VerifyingKey], order: Order) -> anyhow::Result<Verdict> {
+    let mut chains = Chains::new(order);
+    for (index, value) in values(input).enumerate() {
+        let value = value.with_context(|| format!("entry {}", index + 1))?;
+        // The attester's log has its own lines among the envelopes.
+        if value.get("level").is_none() || value.get("payload").or(value.get("kind")).is_some() {
+            let name = value["metadata"]["name"].as_str().map(|name| format!(" ({name:?})")).unwrap_or_default();
+            let claim = open(&value, keys).with_context(|| format!("entry {}{name}", index + 1))?;
+            chains.add(claim, value["kind"] == "SandboxSession");
+        }
+    }
+    chains.judge()
+}
+
+fn open(value: &Value, keys: &[VerifyingKey]) -> anyhow::Result<Claim> {
+    let is_resource = value.get("kind").is_some();
+    let envelope = Envelope::deserialize(if is_resource { &value["status"]["attestation"] } else { value })
+        .ok()
+        .context("it is not signed")?;
+    let claim = Claim::from_statement(&dsse::open(&envelope, keys)?)?;
+    if is_resource {
+        ensure!(
+            Entry::check(value).context("it was altered")?.claim == claim,
+            "it was altered: its record is not the one that was signed"
+        );
+    }
+    Ok(claim)
+}

@@ -1,0 +1,158 @@
+//! The attester. It watches only what has a record and no signature, so it catches up by starting.
+
+use std::{path::PathBuf, pin::pin, time::Duration};
+
+use futures::{StreamExt, stream};
+use k8s_openapi::{api::events::v1::Event, jiff::Timestamp};
+use kube::{
+    Api, Client, Resource,
+    api::{DynamicObject, Patch, PatchParams, PostParams},
+    core::PartialObjectMeta,
+};
+use loadline_api::{
+    SandboxRun, SandboxSession,
+    condition::{ATTESTED, Cause},
+};
+use loadline_attest::{entry::Entry, keys};
+use loadline_daemon::{
+    server,
+    watch::{Change, brief, changes},
+};
+use prometheus::{IntCounterVec, Opts, core::Collector};
+use serde_json::{Value, json};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::sleep,
+};
+
+use crate::export::{api, runs_in_order};
+
+const UNSIGNED: &str = "status.record.version!=,status.attestation.payloadType=";
+/// Work is taken in batches this far apart, so that signing a run does not delay the news of its result.
+const BATCH_DELAY: Duration = Duration::from_millis(25);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// A resource that the API server keeps refusing must not hold up the rest. A restart tries it again.
+const MAX_REFUSALS: usize = 5;
+
+struct Attester {
+    client: Client,
+    key: PathBuf,
+    outcomes: IntCounterVec,
+}
+
+pub async fn run(key: PathBuf) -> anyhow::Result<()> {
+    loadline_daemon::start_logging();
+    keys::read_private(&key)?;
+    let outcomes = IntCounterVec::new(
+        Opts::new("loadline_attestations_total", "Records that the attester has looked at."),
+        &["outcome"],
+    )?;
+    ["signed", "rejected"].into_iter().for_each(|outcome| outcomes.with_label_values(&[outcome]).reset());
+    let (attester, mut terminate) = (
+        Attester { client: Client::try_default().await?, key, outcomes: outcomes.clone() },
+        signal(SignalKind::terminate())?,
+    );
+    server::start(move || outcomes.collect()).await?;
+
+    let mut due = pin!(
+        stream::select(unsigned::<SandboxRun>(&attester.client), unsigned::<SandboxSession>(&attester.client))
+            .ready_chunks(64)
+    );
+    loop {
+        let batch = tokio::select! {
+            biased;
+            _ = terminate.recv() => return Ok(()),
+            batch = due.next() => batch.unwrap_or_default(),
+        };
+        sleep(BATCH_DELAY).await;
+        for (api, name) in batch {
+            for refusals in 1.. {
+                let Err(error) = attester.look_at(&api, &name).await else { break };
+                let refused = error.downcast_ref::<kube::Error>();
+                tracing::warn!(name, cause = refused.map_or_else(|| error.to_string(), brief), "cannot sign yet");
+                if refusals >= MAX_REFUSALS && matches!(refused, Some(kube::Error::Api(_))) {
+                    break;
+                }
+                sleep(RETRY_INTERVAL).await;
+            }
+        }
+    }
+}
+
+fn unsigned<K: Resource<DynamicType = ()> + Clone + std::fmt::Debug + Send + 'static>(
+    client: &Client,
+) -> impl futures::Stream<Item = (Api<DynamicObject>, String)> + use<K> {
+    let client = client.clone();
+    changes(Api::<PartialObjectMeta<K>>::all(client.clone()), UNSIGNED).filter_map(move |change| {
+        let Change::Present(PartialObjectMeta { metadata, .. }) = change else { return std::future::ready(None) };
+        std::future::ready(metadata.name.map(|name| (api::<K>(&client, metadata.namespace.as_deref()), name)))
+    })
+}
+
+fn is_due(resource: &Value) -> bool {
+    let status = &resource["status"];
+    let is_rejected =
+        status["conditions"].as_array().is_some_and(|all| all.iter().any(|condition| condition["type"] == ATTESTED));
+    !status["record"].is_null() && status["attestation"].is_null() && !is_rejected
+}
+
+impl Attester {
+    /// A session's runs are signed in order and before its end, so that the printed lines verify as they stand.
+    async fn look_at(&self, own: &Api<DynamicObject>, name: &str) -> anyhow::Result<()> {
+        let Some(resource) = own.get_opt(name).await?.map(|found| json!(found)).filter(is_due) else { return Ok(()) };
+        let is_session = resource["kind"] == "SandboxSession";
+        let session = if is_session { Some(name) } else { resource["spec"]["session"].as_str() };
+        if let Some(session) = session.filter(|session| loadline_api::is_name(session)) {
+            let runs = api::<SandboxRun>(&self.client, resource["metadata"]["namespace"].as_str());
+            for run in
+                runs_in_order(&runs, &format!("{UNSIGNED},spec.session={session}")).await?.into_iter().filter(is_due)
+            {
+                self.attest(&runs, &run).await?;
+            }
+            if !is_session {
+                return Ok(());
+            }
+        }
+        self.attest(own, &resource).await
+    }
+
+    async fn attest(&self, api: &Api<DynamicObject>, resource: &Value) -> anyhow::Result<()> {
+        let key = keys::read_private(&self.key)?;
+        let signed =
+            Entry::check(resource).map(|entry| entry.sign(&key)).map_err(|error| format!("left unsigned: {error:#}"));
+        let (outcome, reason, message) = match &signed {
+            Ok(envelope) => {
+                // Before it is stored: after a crash the trail may have a line twice, but never lacks one.
+                println!("{}", json!(envelope));
+                ("signed", "Signed", "the record passed its checks")
+            }
+            Err(fault) => ("rejected", "RecordInvalid", fault.as_str()),
+        };
+        let cause = Cause { reason, message, generation: None, now: Timestamp::now() };
+        let (metadata, name) = (&resource["metadata"], resource["metadata"]["name"].as_str().unwrap_or_default());
+        let mut patch = json!({
+            "apiVersion": resource["apiVersion"],
+            "kind": resource["kind"],
+            "metadata": {"name": name, "uid": metadata["uid"]},
+            "status": {"conditions": cause.conditions(&[(ATTESTED, Some(signed.is_ok()))], &[])},
+        });
+        signed.iter().for_each(|envelope| patch["status"]["attestation"] = json!(envelope));
+        match api.patch_status(name, &PatchParams::apply("loadline-attest").force(), &Patch::Apply(patch)).await {
+            Err(kube::Error::Api(answer)) if answer.is_not_found() => {}
+            patched => drop(patched?),
+        }
+        self.outcomes.with_label_values(&[outcome]).inc();
+
+        if signed.is_err() {
+            let namespace = metadata["namespace"].as_str().unwrap_or_default();
+            tracing::warn!(namespace, name, cause = message, "a record failed its checks");
+            let about = json!({"apiVersion": resource["apiVersion"], "kind": resource["kind"], "namespace": namespace, "name": name, "uid": metadata["uid"]});
+            let instance = std::env::var("POD_NAME").unwrap_or_else(|_| "loadline-attest".into());
+            let event =
+                loadline_api::event(serde_json::from_value(about)?, "attester", &instance, false, reason, message);
+            let _ =
+                Api::<Event>::namespaced(self.client.clone(), namespace).create(&PostParams::default(), &event).await;
+        }
+        Ok(())
+    }
+}

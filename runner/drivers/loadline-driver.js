@@ -1,0 +1,120 @@
+// Waits for code with its modules loaded, and runs it. A run is over when the event loop has nothing left to do.
+const fs = require("node:fs");
+const { Session } = require("node:inspector");
+const { Module, createRequire } = require("node:module");
+const net = require("node:net");
+const util = require("node:util");
+const vm = require("node:vm");
+const frames = require("./loadline-frames.js");
+
+const WORK = process.cwd();
+// The code that Node itself uses for an await that nothing can settle.
+const UNSETTLED_AWAIT = 13;
+const descriptor = Number(process.argv.pop());
+const control = new net.Socket({ fd: descriptor });
+
+// As on Unix only the low byte counts, but a failure never wraps round to success.
+const report = (code) => fs.writeSync(descriptor, frames.encode({ exit: { code: code & 255 || (code | 0 ? 1 : 0) } }));
+
+// An agent cannot expand "[Object]".
+Object.assign(util.inspect.defaultOptions, { depth: 12, maxArrayLength: null });
+// What is printed must be in the pipe before the run is reported over.
+for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking(true);
+globalThis.require = createRequire(`${WORK}/`);
+globalThis.fetch = async () => {
+  throw new Error("fetch is not available: a sandbox has no network. Use host.get(path) or host.post(path, body)");
+};
+require("./host.js");
+for (const name of (process.env.LOADLINE_PRELOAD ?? "").split(",").filter(Boolean)) globalThis.require(name);
+
+const isCommonJs = (source) => {
+  try {
+    vm.compileFunction(source, ["exports", "require", "module"]);
+    return true;
+  } catch {
+    return false;
+  }
+};
+
+const runScript = (source) => {
+  let settled = true;
+  // Reports as soon as the exit handlers have run, without waiting for Node to tear itself down.
+  const { reallyExit } = process;
+  process.reallyExit = (code) => {
+    report(code);
+    reallyExit(code);
+  };
+  process.once("beforeExit", () => {
+    if (process.listenerCount("beforeExit") === 0) process.exit(settled ? process.exitCode : UNSETTLED_AWAIT);
+  });
+  if (isCommonJs(source)) {
+    const script = new Module(".");
+    script.filename = process.argv[1] = `${WORK}/script.js`;
+    script.paths = Module._nodeModulePaths(WORK);
+    process.mainModule = script;
+    script._compile(source, script.filename);
+  } else {
+    // A module resolves its imports from where its file is.
+    process.argv[1] = `${WORK}/.script.mjs`;
+    fs.writeFileSync(process.argv[1], source);
+    settled = false;
+    import(process.argv[1]).then(() => (settled = true));
+  }
+};
+
+// The inspector's REPL mode gives top-level await, redeclaration and the last expression's value.
+const openNotebook = () => {
+  const inspector = new Session();
+  inspector.connect();
+  const post = util.promisify(inspector.post.bind(inspector));
+  const handover = Symbol.for("loadline.handover");
+  const stamps = new Map();
+  const stamp = (path) => fs.statSync(path, { bigint: true, throwIfNoEntry: false })?.mtimeNs;
+  let cells = 0;
+
+  const fail = (error) => {
+    console.error("Uncaught", error);
+    process.exitCode = 1;
+  };
+  process.on("uncaughtException", fail);
+
+  const unwrap = async ({ objectId, value, unserializableValue }) => {
+    const global = (await post("Runtime.evaluate", { expression: "globalThis" })).result.objectId;
+    const functionDeclaration = `function (value) { this[Symbol.for("${handover.description}")] = value }`;
+    const argument = objectId ? { objectId } : unserializableValue ? { unserializableValue } : { value };
+    await post("Runtime.callFunctionOn", { objectId: global, functionDeclaration, arguments: [argument] });
+    await post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
+    return globalThis[handover];
+  };
+
+  const evaluate = async (source) => {
+    const expression = `${source}\n//# sourceURL=cell-${++cells}.js`;
+    const { result, exceptionDetails } = await post("Runtime.evaluate", { expression, replMode: true, objectGroup: "cell" });
+    if (exceptionDetails) throw await unwrap(exceptionDetails.exception);
+    const value = result.type === "undefined" ? undefined : await unwrap(result);
+    if (value !== undefined) console.log(util.inspect(value));
+  };
+
+  return (source) => {
+    // Once a file of the run's own changes on disk, all of them are loaded afresh.
+    if ([...stamps].some(([path, then]) => stamp(path) !== then)) for (const path of stamps.keys()) delete require.cache[path];
+    let settled = false;
+    process.exitCode = undefined;
+    process.once("beforeExit", () => {
+      stamps.clear();
+      for (const path in require.cache) if (path.startsWith(`${WORK}/`)) stamps.set(path, stamp(path));
+      control.ref();
+      report(settled ? process.exitCode : UNSETTLED_AWAIT);
+    });
+    evaluate(source).catch(fail).finally(() => (settled = true));
+  };
+};
+
+let runCell;
+frames.listen(control, ({ start }, body) => {
+  control.unref();
+  const source = body.toString().replace(/^\ufeff/, "");
+  if (start.session) (runCell ??= openNotebook())(source);
+  else setImmediate(runScript, source);
+});
+control.write(frames.encode("ready"));

@@ -1,0 +1,92 @@
+//! What is done to code before QuickJS sees it. It happens inside the wall, because a parser can be made to crash.
+
+use std::path::Path;
+
+use loadline_wire::Start;
+use oxc_allocator::Allocator;
+use oxc_ast::ast::{Statement, VariableDeclarationKind};
+use oxc_codegen::{Codegen, CodegenOptions};
+use oxc_parser::Parser;
+use oxc_semantic::SemanticBuilder;
+use oxc_span::SourceType;
+use oxc_transformer::{TransformOptions, Transformer};
+
+const TYPESCRIPT_NAME: &str = "script.ts";
+
+pub struct Source {
+    pub name: &'static str,
+    pub text: String,
+    /// For each line of stripped TypeScript, the line that it came from.
+    pub original_lines: Vec<u32>,
+}
+
+/// An error is the text of a syntax error.
+pub fn prepare(code: &str, start: &Start) -> Result<Source, String> {
+    let code = code.strip_prefix('\u{feff}').unwrap_or(code);
+    let mut source = match start.typescript {
+        true => strip_types(code)?,
+        false => Source { name: "script.js", text: code.to_owned(), original_lines: vec![] },
+    };
+    if start.session {
+        source.text = allow_redeclaring(&source.text);
+    }
+    Ok(source)
+}
+
+fn strip_types(code: &str) -> Result<Source, String> {
+    let allocator = Allocator::default();
+    let parsed = Parser::new(&allocator, code, SourceType::ts()).parse();
+    if let Some(error) = parsed.diagnostics.first() {
+        let offset = error.labels.first().map_or(0, |label| label.offset() as usize);
+        let line = code.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+        return Err(format!("{} at {TYPESCRIPT_NAME}:{line}", error.message));
+    }
+    let mut program = parsed.program;
+    let scoping = SemanticBuilder::new().with_enum_eval(true).build(&program).semantic.into_scoping();
+    let transformer = Transformer::new(&allocator, Path::new(TYPESCRIPT_NAME), &TransformOptions::default());
+    if let Some(error) = transformer.build_with_scoping(scoping, &mut program).diagnostics.errors().next() {
+        return Err(error.message.to_string());
+    }
+
+    let options = CodegenOptions { source_map_path: Some(TYPESCRIPT_NAME.into()), ..CodegenOptions::default() };
+    let printed = Codegen::new().with_options(options).build(&program);
+    let mut original_lines = vec![];
+    for token in printed.map.iter().flat_map(|map| map.get_tokens()) {
+        original_lines.resize(original_lines.len().max(token.get_dst_line() as usize + 1), token.get_src_line() + 1);
+    }
+    Ok(Source { name: TYPESCRIPT_NAME, text: printed.code, original_lines })
+}
+
+/// Turns top-level `const`, `let` and `class` into `var`, so that a cell can be sent again, as in a notebook.
+/// Code that does not parse is left for QuickJS to report.
+fn allow_redeclaring(code: &str) -> String {
+    let allocator = Allocator::default();
+    let (mut text, mut copied) = (String::new(), 0);
+    let mut replace = |start: u32, len: usize, new: &str| {
+        text.extend([&code[copied..start as usize], new]);
+        copied = start as usize + len;
+    };
+    for statement in &Parser::new(&allocator, code, SourceType::unambiguous()).parse().program.body {
+        match statement {
+            Statement::VariableDeclaration(declaration) => {
+                match declaration.kind {
+                    VariableDeclarationKind::Const => replace(declaration.span.start, "const".len(), "var  "),
+                    VariableDeclarationKind::Let => replace(declaration.span.start, "let".len(), "var"),
+                    _ => continue,
+                }
+                // A bare `var` would keep the old value.
+                for bare in declaration.declarations.iter().filter(|declarator| declarator.init.is_none()) {
+                    replace(bare.span.end, 0, " = undefined");
+                }
+            }
+            Statement::ClassDeclaration(class) => {
+                if let Some(name) = &class.id {
+                    replace(class.span.start, 0, &format!("var {} = ", name.name));
+                    replace(class.span.end, 0, ";");
+                }
+            }
+            _ => {}
+        }
+    }
+    text + &code[copied..]
+}

@@ -1,4 +1,4 @@
-.PHONY: test e2e bench lint images kind dist crds wasm
+.PHONY: test e2e live-test fault-test fuzz bench lint images kind dist crds wasm
 
 # No cluster and no root.
 test:
@@ -8,6 +8,17 @@ test:
 # Starts a real cluster on this machine. Needs root on Debian 12, and micromamba.
 e2e:
 	tests/e2e/run
+
+# The behaviour table on the real VM services. It costs money. docs/vm.md names the keys that it needs.
+live-test:
+	tests/e2e/live
+
+# The long form of the fault test in `make e2e`.
+fault-test:
+	FAULT_RUNS=300 tests/e2e/run -s -k no_fault
+
+fuzz:
+	tests/fuzz/run
 
 bench:
 	tests/bench/run

@@ -16,6 +16,36 @@ tiers:
     runtimeClassName: gvisor
     # The RuntimeClass handlers that are gVisor on your nodes.
     handlers: [runsc, gvisor]
+  # A microVM from a paid service, only for runs whose floor is vm. Where both services can serve a run, E2B does.
+  vm:
+    # VM seconds in a UTC day. 0 allows none.
+    allowance:
+      perNamespace: 7200
+      # By namespace, such as {research: 36000}.
+      overrides: {}
+      overall: 36000
+    # VMs at once, for each service.
+    maxAtOnce: 10
+    # Allows http:// in the addresses below, which sends the keys in the clear.
+    allowPlainHttp: false
+    e2b:
+      enabled: false
+      # A Secret in the release's namespace, with the key apiKey.
+      keySecret: loadline-e2b
+      apiUrl: https://api.e2b.app
+      sandboxUrl: https://sandbox.e2b.app
+      # Your plan's limit on a VM's life.
+      maxSeconds: 3600
+      # The template for each runtime.
+      templates: {javascript: loadline, python: loadline}
+    dockerCloud:
+      enabled: false
+      # A Secret in the release's namespace, with the keys identifier (a Docker ID) and secret (a personal token).
+      keySecret: loadline-docker-cloud
+      apiUrl: https://connect.docker.com/sandboxes
+      authUrl: https://hub.docker.com/v2/auth/token
+      # The image for each runtime, on Docker Hub. loadline-python serves javascript too.
+      templates: {}
 
 # The floor of every run in the cluster: process, container, kernel, vm, or empty for none.
 minimumIsolation: ""

@@ -3,6 +3,7 @@
 pub mod backend;
 mod commands;
 pub mod manifests;
+mod mcp;
 mod openapi;
 mod outcome;
 mod project;
@@ -27,6 +28,7 @@ enum Command {
     #[command(subcommand)]
     Session(commands::session::Session),
     Replay(commands::replay::Replay),
+    Mcp(mcp::Mcp),
     Doctor(commands::doctor::Doctor),
     Report(commands::report::Report),
     #[command(subcommand)]
@@ -60,6 +62,7 @@ async fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Run(run) => run.execute().await,
         Command::Session(session) => session.execute().await,
         Command::Replay(replay) => replay.execute().await,
+        Command::Mcp(mcp) => mcp.execute().await,
         Command::Doctor(doctor) => doctor.execute().await,
         Command::Report(report) => report.execute().await,
         Command::Profile(profile) => profile.execute(),

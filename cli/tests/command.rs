@@ -92,8 +92,15 @@ fn runs_in_one_process_share_no_state_and_no_random_numbers() {
 
 #[test]
 fn a_session_keeps_its_variables_through_errors_and_exits() {
-    let session = json!({"apiVersion": "loadline.dev/v1alpha1", "kind": "SandboxSession", "metadata": {"name": "s"}, "spec": {}});
-    let cells = ["const a = 1; class B {}", "const a = 2; class B {}; a", "null.x", "setInterval(() => console.log('left'), 1); process.exit(3)", "[a, await 'x']"];
+    let session =
+        json!({"apiVersion": "loadline.dev/v1alpha1", "kind": "SandboxSession", "metadata": {"name": "s"}, "spec": {}});
+    let cells = [
+        "const a = 1; class B {}",
+        "const a = 2; class B {}; a",
+        "null.x",
+        "setInterval(() => console.log('left'), 1); process.exit(3)",
+        "[a, await 'x']",
+    ];
     let runs = cells.map(|code| manifest(json!({"code": code, "session": "s"}))).concat();
     assert_eq!(text(&loadline("run --local wasm -f -", &format!("{session}{runs}")).stdout), "2\n[ 2, 'x' ]\n");
 }
@@ -131,7 +138,10 @@ fn profile_check_prints_the_digest_that_a_record_holds() {
     let profile = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/advisor/profile.yaml")).unwrap();
     let broken = loadline("profile check -", &profile.replace("route: GET /items/*", "route: GET /items/{id}"));
     assert!(broken.status.code() == Some(1) && text(&broken.stderr).contains("as a *"));
-    let misspelt = loadline("profile check -", &profile.replace("allowedNamespaces: [default]", "namespaceSelector: {matchLabel: {a: b}}"));
+    let misspelt = loadline(
+        "profile check -",
+        &profile.replace("allowedNamespaces: [default]", "namespaceSelector: {matchLabel: {a: b}}"),
+    );
     assert!(text(&misspelt.stderr).contains("unknown field spec.namespaceSelector.matchLabel"), "{misspelt:?}");
 }
 

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::ResourceRequirements;
 use loadline_api::Tier;
 use loadline_sandbox::{
     PoolSize,
-    providers::{MemoryMib, pod::PodSettings},
+    providers::{self, MemoryMib, pod::PodSettings, vm::ledger::Allowance},
 };
 use serde::Deserialize;
 
@@ -46,6 +46,36 @@ pub struct Tiers {
     pub process: ProcessTier,
     pub container: PodTier,
     pub kernel: PodTier,
+    pub vm: VmTier,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct VmTier {
+    pub allowance: Allowance,
+    pub max_at_once: usize,
+    pub allow_plain_http: bool,
+    pub e2b: E2b,
+    pub docker_cloud: DockerCloud,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct E2b {
+    pub enabled: bool,
+    pub api_url: String,
+    pub sandbox_url: String,
+    pub max_seconds: u64,
+    pub templates: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DockerCloud {
+    pub enabled: bool,
+    pub api_url: String,
+    pub auth_url: String,
+    pub templates: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -67,6 +97,8 @@ pub struct PodTier {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Runtime {
+    /// Whether it has pods. A vm template can use it either way.
+    pub enabled: bool,
     pub image: String,
     pub interpreter: String,
     pub preload: Vec<String>,
@@ -74,6 +106,19 @@ pub struct Runtime {
     pub memory: MemoryMib,
     pub resources: ResourceRequirements,
     pub pool: PoolSize,
+}
+
+impl Runtime {
+    pub fn named(&self, name: &str) -> providers::Runtime {
+        let Self { image, interpreter, preload, memory, .. } = self;
+        providers::Runtime {
+            name: name.to_owned(),
+            image: image.clone(),
+            interpreter: interpreter.clone(),
+            preload: preload.clone(),
+            memory: *memory,
+        }
+    }
 }
 
 impl Config {

@@ -8,6 +8,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::{
     cache::Cache,
+    cloud::Cloud,
     config::{Config, Limits},
     identity,
     lead::Lead,
@@ -39,8 +40,12 @@ pub struct Context {
 impl Context {
     pub async fn new(client: Client, config: &Config) -> anyhow::Result<(Arc<Self>, PoolTasks)> {
         let (peers, lead) = (Peers::new(client.clone())?, Lead::default());
-        let fleet = Fleet::new(client.clone(), config.pods.clone(), peers.me.clone(), identity::load(&client).await?);
-        let (site, pools) = Site::new(config, &fleet, &lead)?;
+        let identity = identity::load(&client).await?;
+        // The identity lasts as long as the installation does, and no other has it.
+        let installation = &loadline_api::sha256(identity.certificate().as_bytes())[..12];
+        let cloud = Cloud::new(config, &client, &peers.me, installation)?;
+        let fleet = Fleet::new(client.clone(), config.pods.clone(), peers.me.clone(), identity);
+        let (site, pools) = Site::new(config, &fleet, &lead, cloud)?;
         let context = Self {
             limits: config.limits.clone(),
             attester: config.attester,

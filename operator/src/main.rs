@@ -4,6 +4,7 @@
 //! sessions on, lets its runs finish, and exits.
 
 mod cache;
+mod cloud;
 mod config;
 mod context;
 mod dispatch;
@@ -95,7 +96,10 @@ async fn main() -> anyhow::Result<()> {
     let _ = timeout(TIDY_PATIENCE, leasing).await;
     context.tasks.close();
     context.tasks.wait().await;
-    let _ = timeout(TIDY_PATIENCE, async { tokio::join!(context.fleet.settle(), context.findings.stored()) }).await;
+    let _ = timeout(TIDY_PATIENCE, async {
+        tokio::join!(context.fleet.settle(), context.site.cloud.account.settle(), context.findings.stored())
+    })
+    .await;
     tracing::info!("drained");
     Ok(())
 }
@@ -116,7 +120,7 @@ async fn lead(context: &Arc<Context>) {
     let mut collectors = JoinSet::new();
     collectors.spawn(expiry::collect_runs(context.clone()));
     collectors.spawn(expiry::collect_sessions(context.clone()));
-    tokio::select!(() = reaping => {}, _ = collectors.join_next() => {});
+    tokio::select!(() = reaping => {}, () = cloud::keep(context) => {}, _ = collectors.join_next() => {});
 }
 
 async fn reap(context: &Context) {

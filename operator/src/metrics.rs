@@ -1,6 +1,9 @@
 //! Prometheus metrics. A label is a namespace, or comes from a profile, the chart or an enum; never from a run's text.
 
+use std::collections::BTreeMap;
+
 use loadline_broker::{Advised, Trace};
+use loadline_sandbox::providers::vm::ledger::Allowance;
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, core::Collector,
     proto::MetricFamily,
@@ -26,6 +29,8 @@ pub struct Metrics {
     queued: IntGaugeVec,
     warm_target: IntGaugeVec,
     failing: IntGaugeVec,
+    vm_spent: IntGaugeVec,
+    vm_allowed: IntGaugeVec,
 }
 
 fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: M) -> prometheus::Result<M> {
@@ -71,6 +76,12 @@ impl Metrics {
             queued: gauge("pool_queued_runs", "Runs waiting for a sandbox.", &["tier", "runtime"])?,
             warm_target: gauge("pool_warm_target", "Idle sandboxes that the pool aims for.", &["tier", "runtime"])?,
             failing: gauge("pool_failing", "1 while the pool cannot open sandboxes.", &["tier", "runtime"])?,
+            vm_spent: gauge("vm_spent_seconds", "VM time spent or reserved in this UTC day.", &["caller"])?,
+            vm_allowed: gauge(
+                "vm_allowance_seconds",
+                "VM time allowed in a day. The empty caller is the overall cap.",
+                &["caller"],
+            )?,
             registry,
         })
     }
@@ -91,6 +102,18 @@ impl Metrics {
             let labels = [profile, finding.pattern.into()];
             self.findings.with_label_values(&labels).inc();
             self.extra_calls.with_label_values(&labels).inc_by(finding.extra_calls);
+        }
+    }
+
+    pub fn show_spend(&self, spent: &BTreeMap<String, u64>, allowance: &Allowance) {
+        let set = |gauge: &IntGaugeVec, caller: &str, seconds: u64| {
+            gauge.with_label_values(&[caller]).set(seconds.try_into().unwrap_or(i64::MAX))
+        };
+        self.vm_spent.reset();
+        set(&self.vm_allowed, "", allowance.overall);
+        for (caller, &seconds) in spent {
+            set(&self.vm_spent, caller, seconds);
+            set(&self.vm_allowed, caller, allowance.of(caller));
         }
     }
 

@@ -73,7 +73,10 @@ const openNotebook = () => {
   let cells = 0;
 
   const fail = (error) => {
+    if (typeof error?.stack === "string") error.stack = error.stack.replace(/\n +at Session\.post[^]*/, "");
     console.error("Uncaught", error);
+    // The inspector's code has no module loader.
+    if (/dynamic import|import statement/.test(error?.message)) console.error("In a session, load modules with require()");
     process.exitCode = 1;
   };
   process.on("uncaughtException", fail);

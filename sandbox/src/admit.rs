@@ -37,7 +37,7 @@ pub struct Plan {
     pub(crate) grant: Option<Arc<Grant>>,
     pub(crate) request: Request,
     pub(crate) seat: Option<Seat>,
-    pub(crate) is_quickjs: bool,
+    pub(crate) chosen: Offer,
     offer: usize,
 }
 
@@ -45,6 +45,10 @@ impl Plan {
     /// The position of the chosen offer.
     pub fn offer(&self) -> usize {
         self.offer
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
     }
 
     /// Does what must succeed before a sandbox is spent on the run.
@@ -55,6 +59,11 @@ impl Plan {
             .await
             .map_err(|fault| GrantDenied.because(format!("GrantProfile {:?} cannot be used: {fault}", grant.name)))
     }
+}
+
+struct Needs {
+    stream: bool,
+    time: Duration,
 }
 
 impl Rules {
@@ -74,14 +83,15 @@ impl Rules {
             .or(around.session.and_then(|session| session.spec.runtime.as_deref()))
             .unwrap_or(DEFAULT_RUNTIME);
         let request = Request::check(run, runtime == TYPESCRIPT)?;
-        let offer = self.place(seat.as_ref().map_or(floor, |seat| seat.tier), runtime)?;
-        let is_quickjs = self.offers[offer].is_quickjs;
-        if is_quickjs && run.spec.steps.is_some() {
+        let needs = Needs { stream: grant.is_some() || seat.is_some(), time: timeout };
+        let offer = self.place(seat.as_ref().map_or(floor, |seat| seat.tier), runtime, &needs)?;
+        let chosen = self.offers[offer].clone();
+        if chosen.is_quickjs && run.spec.steps.is_some() {
             return Err(Unsupported.because(format!(
                 "the {runtime} runtime has no shell for steps: set runtime to one that has, such as python or node"
             )));
         }
-        Ok(Plan { offer, floor, timeout, grant, request, seat, is_quickjs })
+        Ok(Plan { offer, floor, timeout, grant, request, seat, chosen })
     }
 
     /// Returns the position of the offer to open the session in, and its floor.
@@ -95,7 +105,14 @@ impl Rules {
             return Err(Cancelled.because("the session was closed before it opened"));
         }
         let floor = self.raise(session.spec.minimum_isolation, namespace_labels)?;
-        Ok((self.place(floor, session.spec.runtime.as_deref().unwrap_or(DEFAULT_RUNTIME))?, floor))
+        Ok((
+            self.place(
+                floor,
+                session.spec.runtime.as_deref().unwrap_or(DEFAULT_RUNTIME),
+                &Needs { stream: true, time: Duration::ZERO },
+            )?,
+            floor,
+        ))
     }
 
     /// The highest of the run's floor (or its session's), its profile's, its namespace's and the installation's.
@@ -133,7 +150,7 @@ impl Rules {
     }
 
     /// The weakest tier that meets the floor and has the runtime. The billed tier is only for those who need it.
-    fn place(&self, floor: Tier, runtime: &str) -> Result<usize, Refusal> {
+    fn place(&self, floor: Tier, runtime: &str, needs: &Needs) -> Result<usize, Refusal> {
         let strong_enough = || {
             let meets = move |offer: &Offer| offer.tier >= floor && (offer.tier != Tier::Vm || floor == Tier::Vm);
             self.offers.iter().enumerate().filter(move |(_, offer)| meets(offer))
@@ -144,12 +161,23 @@ impl Rules {
                 "the floor in force is {floor}, and the enabled tiers are: {enabled}. Enable {floor}, or set minimumIsolation to one of those"
             )));
         }
-        let weakest = strong_enough()
-            .filter(|(_, offer)| offer.runtime == pool_runtime(runtime))
-            .min_by_key(|(_, offer)| offer.tier);
-        weakest.map(|(position, _)| position).ok_or_else(|| {
+        let with_runtime = || strong_enough().filter(|(_, offer)| offer.runtime == pool_runtime(runtime));
+        let Some((_, first)) = with_runtime().next() else {
             let runtimes = listed(strong_enough().map(|(_, offer)| &offer.runtime));
-            Unsupported.because(format!("there is no runtime {runtime:?} at {floor} or above. Use one of: {runtimes}"))
+            return Err(Unsupported
+                .because(format!("there is no runtime {runtime:?} at {floor} or above. Use one of: {runtimes}")));
+        };
+        let can_serve = |offer: &Offer| {
+            (offer.has_stream || !needs.stream) && offer.longest.is_none_or(|longest| needs.time <= longest)
+        };
+        let weakest = with_runtime().filter(|(_, offer)| can_serve(offer)).min_by_key(|(_, offer)| offer.tier);
+        weakest.map(|(position, _)| position).ok_or_else(|| {
+            Unsupported.because(match first.longest.filter(|&longest| needs.time > longest) {
+                Some(longest) => {
+                    format!("the {floor} tier here runs code for at most {} s: lower timeoutSeconds", longest.as_secs())
+                }
+                None => format!("the {floor} tier here can serve no grant and no session: that needs E2B"),
+            })
         })
     }
 }
@@ -200,12 +228,7 @@ mod tests {
             spec.as_object_mut().unwrap().entry("code").or_insert(json!("1"));
             let mut run = SandboxRun::new("run", serde_json::from_value(spec).unwrap());
             run.metadata.namespace = Some("agents".into());
-            let offers = self
-                .tiers
-                .iter()
-                .rev()
-                .map(|&tier| Offer { tier, runtime: "javascript".into(), is_quickjs: true })
-                .collect();
+            let offers = self.tiers.iter().rev().map(|&tier| Offer::javascript(tier)).collect();
             let rules = Rules { offers, floor: self.cluster_floor, max_timeout_seconds: 60 };
             let labels =
                 self.namespace_floor.iter().map(|&floor| (NAMESPACE_FLOOR_LABEL.into(), floor.into())).collect();
@@ -258,6 +281,20 @@ mod tests {
             assert_eq!((case.place(Some(Process)), case.place(Some(Vm))), (Ok(Kernel), Ok(Vm)));
         }
         assert_eq!(Case { namespace_floor: Some("kernal"), ..with(ALL) }.place(None), Err(InsufficientIsolation));
+    }
+
+    #[test]
+    fn what_one_vm_service_cannot_do_goes_to_the_other_or_is_refused() {
+        let batch = Offer { has_stream: false, longest: Some(Duration::from_secs(9)), ..Offer::javascript(Vm) };
+        let place = |offers: &[Offer], stream, seconds| {
+            let rules = Rules { offers: offers.into(), floor: None, max_timeout_seconds: 60 };
+            rules
+                .place(Vm, "javascript", &Needs { stream, time: Duration::from_secs(seconds) })
+                .map_err(|refusal| refusal.reason)
+        };
+        let both = [batch, Offer::javascript(Vm)];
+        assert_eq!([place(&both, false, 9), place(&both, true, 9), place(&both, false, 10)], [Ok(0), Ok(1), Ok(1)]);
+        assert_eq!([place(&both[..1], true, 9), place(&both[..1], false, 10)], [Err(Unsupported); 2]);
     }
 
     #[test]

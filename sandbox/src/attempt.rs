@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use crate::{
-    Plan, Sandbox,
+    Offer, Plan, Sandbox,
     captured::{Captured, OUT_OF_MEMORY_EXIT_CODE},
     execute::{converse, stop},
     status::{self, Ended},
@@ -79,7 +79,10 @@ impl Attempt {
         cancelled: impl Future<Output = ()>,
     ) -> Finished {
         let Self {
-            plan: Plan { timeout: allowed, grant, request, seat, is_quickjs, .. }, mut sandbox, placement, ..
+            plan: Plan { timeout: allowed, grant, request, seat, chosen: Offer { is_quickjs, has_stream, .. }, .. },
+            mut sandbox,
+            placement,
+            ..
         } = self;
         let (namespace, run_uid) = (run.namespace().unwrap_or_default(), run.uid().unwrap_or_default());
         let broker = Broker::new(
@@ -100,7 +103,9 @@ impl Attempt {
         let is_quiet = match cause {
             Stop::Guest(_) => true,
             Stop::Broken(_) => false,
-            _ if is_quickjs || !(in_session || run.spec.artifacts.is_some()) => false,
+            // Without a stream, even the output comes only after the runner's own deadline.
+            Stop::Cancelled if !has_stream => false,
+            _ if has_stream && (is_quickjs || !(in_session || run.spec.artifacts.is_some())) => false,
             _ => timeout(STOP_PATIENCE, stop(&mut sandbox.link, &mut captured)).await.is_ok_and(|ended| ended.is_ok()),
         };
         if matches!(cause, Stop::Broken(_)) && sandbox.keeper.ran_out_of_memory().await {
@@ -191,7 +196,7 @@ mod tests {
     use tokio::io::AsyncWriteExt;
 
     use super::*;
-    use crate::{Offer, Rules, Surroundings, pool::tests::sandbox};
+    use crate::{Rules, Surroundings, pool::tests::sandbox};
 
     fn run() -> SandboxRun {
         let mut run = SandboxRun::new("run", RunSpec { code: Some("1".into()), ..RunSpec::default() });
@@ -200,11 +205,7 @@ mod tests {
     }
 
     fn plan(tier: Tier) -> Plan {
-        let rules = Rules {
-            offers: vec![Offer { tier, runtime: "javascript".into(), is_quickjs: true }],
-            floor: None,
-            max_timeout_seconds: 9,
-        };
+        let rules = Rules { offers: vec![Offer::javascript(tier)], floor: None, max_timeout_seconds: 9 };
         rules
             .admit(&run(), &Surroundings { namespace_labels: &Default::default(), profile: None, session: None })
             .unwrap()

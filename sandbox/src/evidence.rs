@@ -53,13 +53,21 @@ pub struct Handler<'a> {
     pub is_gvisor: bool,
 }
 
-/// `kernel` needs two witnesses: the control plane outside, and the probe inside.
-pub fn judge(offered: Tier, handler: &Handler, probe: Probe) -> Result<(Tier, BTreeMap<String, String>), Refusal> {
+type Facts = BTreeMap<String, String>;
+
+/// Whatever the tier, a guest must be shut in by the runner too.
+pub fn check_confined(probe: Probe) -> Result<Facts, Refusal> {
     if !probe.unprivileged || !probe.network_refused {
         let fault = if probe.unprivileged { "could still open a network socket" } else { "kept privileges" };
         return Err(EnvironmentUnavailable
             .because(format!("the runner {fault} after confining itself, so it was given no code")));
     }
+    Ok([("networkSocket".into(), "refused".into()), ("privileges".into(), "none".into())].into())
+}
+
+/// `kernel` needs two witnesses: the control plane outside, and the probe inside.
+pub fn judge(offered: Tier, handler: &Handler, probe: Probe) -> Result<(Tier, Facts), Refusal> {
+    let mut facts = check_confined(probe)?;
     let tier = if handler.is_gvisor && probe.gvisor { Tier::Kernel } else { Tier::Container };
     if tier < offered {
         let seen = if probe.gvisor { "is not listed as one of gVisor's" } else { "does not run gVisor" };
@@ -68,13 +76,9 @@ pub fn judge(offered: Tier, handler: &Handler, probe: Probe) -> Result<(Tier, BT
             handler.name
         )));
     }
-    let facts = [
-        ("runtimeHandler", handler.name),
-        ("kernelLog", if probe.gvisor { "gVisor" } else { "not gVisor" }),
-        ("networkSocket", "refused"),
-        ("privileges", "none"),
-    ];
-    Ok((tier, facts.into_iter().map(|(name, fact)| (name.to_owned(), fact.to_owned())).collect()))
+    facts.insert("runtimeHandler".into(), handler.name.into());
+    facts.insert("kernelLog".into(), if probe.gvisor { "gVisor" } else { "not gVisor" }.into());
+    Ok((tier, facts))
 }
 
 #[cfg(test)]

@@ -1,11 +1,11 @@
 //! What a provider is: something that opens a sandbox, and returns a stream to the runner inside with its evidence.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
 use futures::{FutureExt, SinkExt, StreamExt};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
-use loadline_api::{Placement, Refusal, RefusalReason, Tier};
+use loadline_api::{DEFAULT_RUNTIME, Placement, Refusal, RefusalReason, Tier};
 use loadline_wire::{Inward, Outward, codec::Codec};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -18,7 +18,7 @@ pub trait Provider: Send + Sync {
     fn offer(&self) -> Offer;
 
     /// Dropping the future, or the sandbox, destroys whatever was made.
-    async fn open(&self, trouble: &Trouble) -> Result<Sandbox, OpenError>;
+    async fn open(&self, order: &Order) -> Result<Sandbox, OpenError>;
 }
 
 /// What a provider is configured to give. Each sandbox must still prove its tier.
@@ -28,10 +28,33 @@ pub struct Offer {
     pub runtime: String,
     /// QuickJS has no shell, and its sandbox ends with it. Any other interpreter has a supervisor beside it.
     pub is_quickjs: bool,
+    /// Without a two-way stream there can be no grant and no session.
+    pub has_stream: bool,
+    /// The longest that code can be given, if the provider has a limit.
+    pub longest: Option<Duration>,
 }
 
-/// Told why a sandbox is slow to open, such as an image that cannot be pulled.
-pub type Trouble = dyn Fn(String) + Send + Sync;
+impl Offer {
+    pub fn javascript(tier: Tier) -> Self {
+        Self { tier, runtime: DEFAULT_RUNTIME.into(), is_quickjs: true, has_stream: true, longest: None }
+    }
+}
+
+/// A request for a sandbox. One that is made ahead, for a pool, has no caller or lifetime yet.
+pub struct Order {
+    /// The namespace that pays.
+    pub caller: String,
+    /// How long code may run in it.
+    pub lifetime: Duration,
+    /// Told why the sandbox is slow to open, such as an image that cannot be pulled.
+    pub trouble: Box<dyn Fn(String) + Send + Sync>,
+}
+
+impl Order {
+    pub fn new(caller: String, lifetime: Duration) -> Self {
+        Self { caller, lifetime, trouble: Box::new(drop) }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum OpenError {
@@ -40,6 +63,15 @@ pub enum OpenError {
     Unfit(#[from] Refusal),
     #[error("{0}")]
     Passing(String),
+}
+
+impl From<OpenError> for Refusal {
+    fn from(error: OpenError) -> Self {
+        match error {
+            OpenError::Unfit(refusal) => refusal,
+            OpenError::Passing(cause) => RefusalReason::EnvironmentUnavailable.because(cause),
+        }
+    }
 }
 
 /// What was established about one sandbox before it could take code.
@@ -95,9 +127,9 @@ pub(crate) trait Keeper: Send + Sync {
     }
 }
 
-pub(crate) struct Link {
-    pub reader: FramedRead<Box<dyn AsyncRead + Send + Unpin>, Codec<Outward>>,
-    pub writer: FramedWrite<Box<dyn AsyncWrite + Send + Unpin>, Codec<Inward>>,
+pub struct Link {
+    pub(crate) reader: FramedRead<Box<dyn AsyncRead + Send + Unpin>, Codec<Outward>>,
+    pub(crate) writer: FramedWrite<Box<dyn AsyncWrite + Send + Unpin>, Codec<Inward>>,
 }
 
 impl Link {

@@ -6,7 +6,21 @@ import subprocess
 
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
-from harness import LOADLINE, ROOT, SANDBOXES, SYSTEM, apply, condition, get, helm, kubectl, outcome, pod_of, sh, unique, until
+from harness import (
+    LOADLINE,
+    ROOT,
+    SANDBOXES,
+    SYSTEM,
+    apply,
+    condition,
+    get,
+    helm,
+    kubectl,
+    outcome,
+    pod_of,
+    sh,
+    until,
+)
 from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import SSlibKey
@@ -39,7 +53,9 @@ def scale_attester(replicas):
 def test_cosign_and_securesystemslib_accept_only_the_real_envelope(tenant, public_key, tmp_path):
     status = looked_at(tenant, tenant.submit("console.log(1)", "kernel"))["status"]
     real = status["attestation"]
-    altered = real | {"payload": base64.b64encode(base64.b64decode(real["payload"]).replace(b"kernel", b"kernem", 1)).decode()}
+    altered = real | {
+        "payload": base64.b64encode(base64.b64decode(real["payload"]).replace(b"kernel", b"kernem", 1)).decode()
+    }
     sh(ATTEST, "keygen", "--private", tmp_path / "wrong.pem", "--public", tmp_path / "wrong.pub")
 
     def cosign(envelope, key):
@@ -72,13 +88,18 @@ def test_keys_are_interchangeable_with_openssls(tmp_path, monkeypatch):
     sh("openssl", "genpkey", "-algorithm", "ed25519", "-out", "own.pem")
     sh("openssl", "pkey", "-in", "own.pem", "-pubout", "-out", "own.pub")
     run = sh(LOADLINE, "run", "--local", "wasm", "-o", "json", "-", stdin="1").stdout
-    assert verify("key.pub", sh(ATTEST, "sign", "--key", "own.pem", stdin=run).stdout, "--key", "own.pub").returncode == 0
+    assert (
+        verify("key.pub", sh(ATTEST, "sign", "--key", "own.pem", stdin=run).stdout, "--key", "own.pub").returncode == 0
+    )
 
 
 def test_the_operator_has_no_way_to_the_signing_key():
     operator = f"--as=system:serviceaccount:{SYSTEM}:loadline-operator"
     assert "Forbidden" in kubectl(operator, "-n", HOME, "get", "secret", "loadline-attest-key", check=False).stderr
-    assert "Forbidden" in kubectl(operator, "-n", HOME, "run", "thief", "--image=localhost/busybox:test", check=False).stderr
+    assert (
+        "Forbidden"
+        in kubectl(operator, "-n", HOME, "run", "thief", "--image=localhost/busybox:test", check=False).stderr
+    )
     for request in [
         f"list secrets -n {HOME}",
         f"create pods --subresource=exec -n {HOME}",
@@ -95,7 +116,9 @@ def test_the_operator_has_no_way_to_the_signing_key():
     assert "hostPath" in kubectl(operator, "-n", SANDBOXES, *thief, check=False).stderr
 
     stored = get("-n", HOME, "secret", "loadline-attest-key")["data"]["key.pem"]
-    readable = helm("get", "all", "loadline").stdout + kubectl(operator, "-n", SYSTEM, "get", "secrets", "-o", "json").stdout
+    readable = (
+        helm("get", "all", "loadline").stdout + kubectl(operator, "-n", SYSTEM, "get", "secrets", "-o", "json").stdout
+    )
     assert "loadline-attest-key" in readable
     assert stored not in readable and base64.b64decode(stored).decode().splitlines()[1] not in readable
 
@@ -105,12 +128,18 @@ def test_it_catches_up_in_order_and_ttls_wait_for_it(tenant, public_key):
     try:
         name = open_session(tenant, "process")
         for call in "cba":
-            apply(tenant.manifest("1", session=name, ttlSecondsAfterFinished=0) | {"metadata": {"name": call, "namespace": tenant.name}})
+            apply(
+                tenant.manifest("1", session=name, ttlSecondsAfterFinished=0)
+                | {"metadata": {"name": call, "namespace": tenant.name}}
+            )
             tenant.finished(call)
         single = tenant.run("1", "process", ttlSecondsAfterFinished=0)["metadata"]["name"]
         # A refused run has nothing to sign, so it goes at once. It shows that the collector has been round.
         tenant.submit("1", "vm", ttlSecondsAfterFinished=1)
-        until(lambda: {run["metadata"]["name"] for run in get("-n", tenant.name, "sandboxruns")["items"]} == {*"abc", single})
+        until(
+            lambda: {run["metadata"]["name"] for run in get("-n", tenant.name, "sandboxruns")["items"]}
+            == {*"abc", single}
+        )
     finally:
         scale_attester(1)
     until(lambda: len(get("-n", tenant.name, "sandboxruns")["items"]) == 3)
@@ -119,7 +148,11 @@ def test_it_catches_up_in_order_and_ttls_wait_for_it(tenant, public_key):
 
     tenant.patch(name, SESSION, closed=True)
     until(lambda: not get("-n", tenant.name, "sandboxruns")["items"])
-    lines = [line for line in kubectl("-n", HOME, "logs", "deployment/loadline-attest").stdout.splitlines() if "payload" in line]
+    lines = [
+        line
+        for line in kubectl("-n", HOME, "logs", "deployment/loadline-attest").stdout.splitlines()
+        if "payload" in line
+    ]
     ours = [line for line in lines if tenant.name.encode() in base64.b64decode(json.loads(line)["payload"])]
     assert verify(public_key, "\n".join(ours)).stdout == "verified runs: 4, of them lost: 0, complete sessions: 1\n"
 
@@ -151,7 +184,9 @@ def test_a_record_that_fails_its_checks_is_left_unsigned_and_stored_fixtures_ope
         for stored in fixtures:
             store(tenant, stored)
         forged = next(stored for stored in fixtures if stored["kind"] == "SandboxRun")
-        status = {field: value for field, value in forged["status"].items() if field not in ("attestation", "conditions")}
+        status = {
+            field: value for field, value in forged["status"].items() if field not in ("attestation", "conditions")
+        }
         store(tenant, forged | {"metadata": {"name": "forged"}, "status": status})
     finally:
         kubectl("-n", SYSTEM, "scale", "deployment/loadline-operator", "--replicas=1")
@@ -162,7 +197,9 @@ def test_a_record_that_fails_its_checks_is_left_unsigned_and_stored_fixtures_ope
     forged = looked_at(tenant, "forged")
     assert "attestation" not in forged["status"] and condition(forged, "Attested")["status"] == "False"
     until(lambda: "RecordInvalid" in tenant.kubectl("get", "events").stdout)
-    served = kubectl("get", "--raw", f"/api/v1/namespaces/{HOME}/services/loadline-metrics:metrics/proxy/metrics").stdout
+    served = kubectl(
+        "get", "--raw", f"/api/v1/namespaces/{HOME}/services/loadline-metrics:metrics/proxy/metrics"
+    ).stdout
     assert 'loadline_attestations_total{outcome="rejected"} 0' not in served and 'outcome="rejected"' in served
     assert outcome(tenant.run("1", "process"))[0] == "Succeeded"
 
@@ -177,7 +214,18 @@ def test_replay_runs_a_stored_request_again(tenant, api):
 
 
 def test_the_cartpole_gives_the_published_fingerprints(tier, tmp_path):
-    command = ["cargo", "run", "--quiet", "--offline", "--example", "cartpole", "--", "--tier", tier, tmp_path / "page.html"]
+    command = [
+        "cargo",
+        "run",
+        "--quiet",
+        "--offline",
+        "--example",
+        "cartpole",
+        "--",
+        "--tier",
+        tier,
+        tmp_path / "page.html",
+    ]
     lines = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
     accepted = "63cfd676924a3896127d60c97333677f3b3c804dd764dba001121f6c234a937f"
     draft = "060d98e8140c03800347c4c947c07b2ab0011c3e6017e9a84529793afbbb53b9"

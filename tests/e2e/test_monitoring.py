@@ -74,6 +74,7 @@ def test_the_alerts_fire_when_they_should(tmp_path):
         'loadline_refusals_total{caller="a",reason="Capacity"}': "0+5x25",
         'loadline_pool_sandboxes{tier="kernel",runtime="r",state="idle"}': "4 0x25",
         'loadline_pool_warm_target{tier="kernel",runtime="r"}': "4x25",
+        'loadline_attestations_total{outcome="rejected"}': "0x15 1x9",
         'loadline_pool_failing{tier="kernel",runtime="r"}': "0 1x25",
     }
     firing = 'count(ALERTS{alertstate="firing"}) or vector(0)'

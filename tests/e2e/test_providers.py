@@ -29,6 +29,13 @@ def run_on(provider, manifest, *others):
     return run
 
 
+def check_case(case, status, provider):
+    result, expected = status["result"], case.get("result", {})
+    assert status["reason"] == case.get("reason", "Completed"), (provider, case["code"], result)
+    assert {field: result.get(field) for field in expected} == expected, (provider, case["code"])
+    assert all(part in result["stderr"] for part in case.get("stderrHas", [])), (provider, result)
+
+
 def containers():
     return sh("docker", "ps", "--all", "--quiet", "--filter", "label=loadline.dev/runtime").stdout.split()
 
@@ -37,13 +44,11 @@ def containers():
 def test_javascript_behaves_alike_everywhere(tenant, name):
     case, digests = TABLE[name], set()
     for provider in PROVIDERS:
-        status = run_on(provider, tenant.manifest(case["code"], timeoutSeconds=case.get("timeoutSeconds", 60), **case.get("spec", {})))[
-            "status"
-        ]
-        result, expected = status["result"], case.get("result", {})
-        assert status["reason"] == case.get("reason", "Completed"), (provider, result)
-        assert {field: result.get(field) for field in expected} == expected, provider
-        assert all(part in result["stderr"] for part in case.get("stderrHas", [])), (provider, result)
+        status = run_on(
+            provider,
+            tenant.manifest(case["code"], timeoutSeconds=case.get("timeoutSeconds", 60), **case.get("spec", {})),
+        )["status"]
+        check_case(case, status, provider)
         digests.add(status["record"]["resultSha256"])
     assert len(digests) == 1
     assert containers() == []

@@ -24,7 +24,9 @@ def result(run):
 def test_pandas_joins_a_file_with_the_api_and_returns_a_plot(tenant, api, tier, tmp_path):
     example = ROOT / "examples/stock"
     flags = ["-n", tenant.name, "--min-isolation", tier, "--profile", api.name, "--out-dir", tmp_path]
-    done = sh(LOADLINE, "run", example / "value.py", "--file", example / "prices.csv", "--artifact", "value.png", *flags)
+    done = sh(
+        LOADLINE, "run", example / "value.py", "--file", example / "prices.csv", "--artifact", "value.png", *flags
+    )
     assert done.stdout == "stock is worth 1332.00\n"
     assert (tmp_path / "value.png").read_bytes().startswith(b"\x89PNG")
 
@@ -84,7 +86,10 @@ def spec_of(language, text, **more):
 
 def check_output(name, run):
     reason, fields = EXPECTED[name]
-    assert (outcome(run)[1], {field: result(run).get(field) for field in fields}) == (reason, fields), (name, result(run))
+    assert (outcome(run)[1], {field: result(run).get(field) for field in fields}) == (reason, fields), (
+        name,
+        result(run),
+    )
     if name == "error":
         assert "lost" in result(run)["stderr"]
         assert "line 2" in result(run)["stderr"] or ":2" in result(run)["stderr"]
@@ -92,7 +97,9 @@ def check_output(name, run):
 
 def output_specs(language):
     patience = {"deadline": 3}
-    return {name: spec_of(language, text, timeoutSeconds=patience.get(name, 60)) for name, text in OUTPUT[language].items()}
+    return {
+        name: spec_of(language, text, timeoutSeconds=patience.get(name, 60)) for name, text in OUTPUT[language].items()
+    }
 
 
 @pytest.mark.parametrize("language", OUTPUT)
@@ -114,7 +121,9 @@ def test_output_and_endings_in_a_pods_session(tenant, provider, language):
 def test_the_largest_project_with_the_most_output_gets_its_status(tenant, tier):
     flood = "head -c 5242880 /dev/zero | tr '\\0' '\\1' | tee out /dev/stderr"
     files = [{"path": "big.txt", "text": "a" * 990_000}]
-    run = tenant.run(None, tier, runtime="node", steps=[flood] * 20, files=files, artifacts=["big.txt"], timeoutSeconds=120)
+    run = tenant.run(
+        None, tier, runtime="node", steps=[flood] * 20, files=files, artifacts=["big.txt"], timeoutSeconds=120
+    )
     assert (outcome(run)[0], len(result(run)["steps"]), result(run)["stdoutTruncated"]) == ("Succeeded", 20, True)
     assert result(run)["artifactsOmitted"] == [{"path": "big.txt", "reason": "TooLarge"}]
 
@@ -149,11 +158,17 @@ def test_steps_share_a_directory_reach_the_broker_and_stop_at_a_failure(tenant, 
         "head -c 524288 /dev/urandom > big; ln -s /etc/passwd out; ln -s /tmp up; ln -s item.json in; mkfifo pipe; exit 3",
         "echo never",
     ]
-    files = [{"path": "bin/more.js", "text": 'require("host").get("/items/i-2").then((item) => console.log(item.onHand))'}]
+    files = [
+        {"path": "bin/more.js", "text": 'require("host").get("/items/i-2").then((item) => console.log(item.onHand))'}
+    ]
     artifacts = ["in", "big", "out", "up/.loadline/host.js", "pipe", "bin", "none"]
     manifest = tenant.manifest(runtime="node", steps=steps, files=files, artifacts=artifacts, grantProfile=api.name)
     ended = result(run_on(provider, manifest, *api.resources(tenant)))
-    assert [(step["exitCode"], step["stdout"]) for step in ended["steps"]] == [(0, '{"received": 7}'), (0, "403 14\n"), (3, "")]
+    assert [(step["exitCode"], step["stdout"]) for step in ended["steps"]] == [
+        (0, '{"received": 7}'),
+        (0, "403 14\n"),
+        (3, ""),
+    ]
     item, big = (base64.b64decode(artifact["base64"]) for artifact in ended["artifacts"])
     assert (json.loads(item)["id"], len(big), ended["exitCode"]) == ("i-1", 524288, 3)
     reasons = [omitted["reason"] for omitted in ended["artifactsOmitted"]]
@@ -215,7 +230,7 @@ for (const [host, port] of [["{NODE}", {port}], ["127.0.0.1", 7466]]) {{
   const udp = require("dgram").createSocket("udp4"); udp.send("x", port, host);
   console.log((await once(udp, "error"))[0].code);
 }}"""
-        shell = f"for p in tcp udp; do for to in {NODE}/{port} 127.0.0.1/7466; do bash -c \"echo x > /dev/$p/$to\" || echo no; done; done"
+        shell = f'for p in tcp udp; do for to in {NODE}/{port} 127.0.0.1/7466; do bash -c "echo x > /dev/$p/$to" || echo no; done; done'
         runs = [spec_of("python", python), spec_of("node", node), spec_of("shell", shell)]
         printed = [stdout(run_on(provider, tenant.manifest(**spec))) for spec in runs]
         assert printed == ["True\nTrue True\n[]\nTrue True True\n", "EPERM\n" * 4, "no\n" * 4]
@@ -240,11 +255,15 @@ def test_twice_the_limit_is_out_of_memory(tenant, provider, language, text):
 
 def test_a_fork_bomb_or_a_full_disk_ends_only_its_own_run(tenant, api, tier):
     curl = 'curl -s --unix-socket "$LOADLINE_BROKER_SOCKET" http://api/items/gate'
-    neighbour = tenant.submit(None, tier, runtime="node", steps=[curl, "echo $(echo alive)"], grantProfile=api.name, timeoutSeconds=300)
+    neighbour = tenant.submit(
+        None, tier, runtime="node", steps=[curl, "echo $(echo alive)"], grantProfile=api.name, timeoutSeconds=300
+    )
     until(api.paths)
     full = tenant.run(None, tier, runtime="node", steps=["cat /dev/zero > all"], timeoutSeconds=120)
     assert outcome(full) == ("Failed", "NonZeroExit") and "No space left" in result(full)["stderr"]
-    bomb = tenant.submit(None, tier, runtime="node", steps=["bash -c 'b() { b | b & }; b; sleep 300; exit 1'"], timeoutSeconds=5)
+    bomb = tenant.submit(
+        None, tier, runtime="node", steps=["bash -c 'b() { b | b & }; b; sleep 300; exit 1'"], timeoutSeconds=5
+    )
     tenant.reach(bomb, "Running", "Failed", "Lost")
     api.gate.set()
     assert stdout(tenant.finished(neighbour)).endswith("alive\n")
@@ -253,7 +272,9 @@ def test_a_fork_bomb_or_a_full_disk_ends_only_its_own_run(tenant, api, tier):
 
 def test_a_detached_child_makes_no_call_after_the_result(tenant, api, tier):
     curl = 'curl -s --unix-socket "$LOADLINE_BROKER_SOCKET" http://api/items'
-    steps = [f"setsid sh -c 'while :; do {curl}; touch called; sleep 0.1; done' & until [ -e called ]; do sleep 0.05; done"]
+    steps = [
+        f"setsid sh -c 'while :; do {curl}; touch called; sleep 0.1; done' & until [ -e called ]; do sleep 0.05; done"
+    ]
     run = tenant.run(None, tier, runtime="node", steps=steps, grantProfile=api.name)
     tenant.run(None, tier, runtime="node", steps=["sleep 1"])
     assert 1 <= len(api.seen) <= run["status"]["calls"]["total"]
@@ -266,7 +287,9 @@ def test_a_runtime_that_a_tier_lacks_is_placed_higher_or_refused(tenant):
 
 
 def test_an_image_of_ones_own_needs_one_copy_line(tmp_path):
-    (tmp_path / "Dockerfile").write_text("FROM localhost/base-node\nCOPY --from=localhost/loadline:0.1.0 /loadline-runner /\n")
+    (tmp_path / "Dockerfile").write_text(
+        "FROM localhost/base-node\nCOPY --from=localhost/loadline:0.1.0 /loadline-runner /\n"
+    )
     sh("docker", "build", "--quiet", "--tag", "localhost/own", tmp_path)
     flags = ["--local", "docker", "--image", "localhost/own", "--runtime", "perl", "-"]
     assert sh(LOADLINE, "run", *flags, stdin="print 6 * 7").stdout == "42"

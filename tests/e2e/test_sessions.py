@@ -3,7 +3,20 @@
 import json
 
 import pytest
-from harness import LOADLINE, SANDBOXES, Tenant, apply, digest, kubectl, outcome, resource, runner_pods, sh, stdout, until
+from harness import (
+    LOADLINE,
+    SANDBOXES,
+    Tenant,
+    apply,
+    digest,
+    kubectl,
+    outcome,
+    resource,
+    runner_pods,
+    sh,
+    stdout,
+    until,
+)
 from inventory import Inventory
 from test_providers import PROVIDERS
 from test_runs import HOLD
@@ -40,7 +53,7 @@ def printed(run):
 CELLS = {
     "javascript": ["const a = 6; let b = 1", "null.x", "const a = await 7; a * 6", "[a, b]"],
     "typescript": ["const a: number = 6; let b = 1", "null!.x", "const a = await 7; a * 6 as number", "[a, b]"],
-    "node": ["const a = 6; let b = 1", "null.x", "const a = (await import('os')) && 7; a * 6", "[a, b]"],
+    "node": ["const a = 6; let b = 1", "null.x", "const a = (await require('os')) && 7; a * 6", "[a, b]"],
     "python": ["a = 6; b = 1", "None.x", "a = 7\na * 6", "print('[', a, end=', '); print(b, ']')"],
 }
 
@@ -60,12 +73,16 @@ def test_variables_last_and_records_form_a_chain(tenant, provider, runtime):
     ]
     records = [run["status"]["record"] for run in runs]
     assert [record["sequence"] for record in records] == [1, 2, 3, 4]
-    assert [record.get("previousSha256") for record in records] == [None] + [record["sha256"] for record in records[:-1]]
+    assert [record.get("previousSha256") for record in records] == [None] + [
+        record["sha256"] for record in records[:-1]
+    ]
     assert len({record["sandboxUid"] for record in records}) == 1
 
 
 def test_a_patch_fixes_a_test_and_nothing_else_is_left_behind(tenant, api, tier):
-    name = sh(LOADLINE, "session", "open", "-n", tenant.name, "--runtime", "python", "--min-isolation", tier).stdout.strip()
+    name = sh(
+        LOADLINE, "session", "open", "-n", tenant.name, "--runtime", "python", "--min-isolation", tier
+    ).stdout.strip()
     files = [
         {"path": "sums.py", "text": "def add(a, b): return a - b"},
         {"path": "test_sums.py", "text": "import sums; assert sums.add(2, 2) == 4"},
@@ -109,7 +126,9 @@ def test_a_patch_fixes_a_test_and_nothing_else_is_left_behind(tenant, api, tier)
 
 
 def test_runs_applied_with_their_session_go_one_at_a_time_in_order(tenant):
-    code = "globalThis.order = (globalThis.order ?? '') + '%s'; await new Promise((done) => setTimeout(done, 20)); order"
+    code = (
+        "globalThis.order = (globalThis.order ?? '') + '%s'; await new Promise((done) => setTimeout(done, 20)); order"
+    )
     runs = [resource("SandboxRun", {"code": code % name, "session": "s"}, name, tenant.name) for name in "abcd"]
     apply(*runs, resource("SandboxSession", {"minimumIsolation": "container"}, "s", tenant.name))
     assert [stdout(run) for run in tenant.all_finished()] == ["'a'\n", "'ab'\n", "'abc'\n", "'abcd'\n"]

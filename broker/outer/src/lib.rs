@@ -22,4 +22,4 @@ pub use grant::{Grant, Profile, ProfileError};
 pub use memory::Share;
 pub use terms::Terms;
 pub use trace::{CallCount, Trace};
-pub use upstream::{Http, UpstreamError};
+pub use upstream::{Http, UpstreamError, check_url};

@@ -96,7 +96,7 @@ impl Http {
         let length = (request.method() != http::Method::GET).then(|| HeaderValue::from(request.body().len()));
         let headers = request.headers_mut();
         headers.extend(length.map(|length| (header::CONTENT_LENGTH, length)));
-        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        headers.entry(header::ACCEPT_ENCODING).or_insert(HeaderValue::from_static("gzip"));
         headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
         self.0.request(request.map(Full::new)).await.map_err(|error| match error.is_connect() {
             true if is_certificate_error(&error) => UpstreamError::Certificate,

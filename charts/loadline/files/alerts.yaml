@@ -29,3 +29,8 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The {{ $labels.runtime }} pool at {{ $labels.tier }} cannot open sandboxes. The operator's log says why.
+      - alert: LoadlineRecordRejected
+        expr: increase(loadline_attestations_total{outcome="rejected"}[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The attester found a record that fails its checks, and left it unsigned.

@@ -63,6 +63,7 @@ tiers:
   process: {{ toJson $values.tiers.process }}
   container: {{ toJson $values.tiers.container }}
   kernel: {{ omit $values.tiers.kernel "handlers" | toJson }}
+  vm: {{ toJson $values.tiers.vm }}
 {{- $runtimes := dict }}
 {{- range $name, $given := $values.runtimes }}
 {{- $runtime := mergeOverwrite (dict "enabled" true "interpreter" "sh" "preload" list "memoryMiB" 512 "resources" (dict "limits" (dict "cpu" "1")) "pool" (dict "warm" 1 "max" 8)) (deepCopy $given) }}
@@ -73,10 +74,8 @@ tiers:
 {{- if not (or $runtime.image $shipped) }}
 {{- fail (printf "runtimes.%s needs an image" $name) }}
 {{- end }}
-{{- if $runtime.enabled }}
 {{- $_ := set $runtime "image" ($runtime.image | default (include "loadline.image" (list $ $shipped))) }}
-{{- $_ := set $runtimes $name (omit $runtime "enabled") }}
-{{- end }}
+{{- $_ := set $runtimes $name $runtime }}
 {{- end }}
 runtimes: {{ toJson $runtimes }}
 pods:

@@ -29,6 +29,11 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [loadline-operator-link], verbs: [get, update]}
+  {{- if or .Values.tiers.vm.e2b.enabled .Values.tiers.vm.dockerCloud.enabled }}
+  # The allowance's ledger. It is the operator's own, so that it outlives the release.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [loadline-allowance], verbs: [get, update]}
+  {{- end }}
   # To learn whether the operator that holds a run is still alive.
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

@@ -56,7 +56,15 @@ spec:
           resources: {{ toJson .Values.operator.resources }}
           volumeMounts:
             - {name: config, mountPath: /etc/loadline, readOnly: true}
+            {{- range $name, $service := pick .Values.tiers.vm "e2b" "dockerCloud" }}{{ if $service.enabled }}
+            - {name: {{ lower $name }}, mountPath: /etc/loadline-vm/{{ $name }}, readOnly: true}
+            {{- end }}{{ end }}
       volumes:
+        {{- range $name, $service := pick .Values.tiers.vm "e2b" "dockerCloud" }}{{ if $service.enabled }}
+        {{- if not $service.templates }}{{ fail (printf "tiers.vm.%s.templates is empty" $name) }}{{ end }}
+        - name: {{ lower $name }}
+          secret: {secretName: {{ quote $service.keySecret }}, optional: true}
+        {{- end }}{{ end }}
         - name: config
           configMap: {name: loadline-operator}
 {{- if gt (int .Values.operator.replicas) 1 }}

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use anyhow::{Context, ensure};
@@ -15,10 +16,11 @@ use loadline_api::{
 };
 use loadline_broker::Profile;
 use loadline_sandbox::{
-    Attempt, Offer, OpenError, Provider, Rules, Sandbox, Surroundings,
+    Attempt, Order, Provider, Rules, Sandbox, Surroundings,
     providers::{
         MemoryMib, Runtime,
         docker::{DockerProvider, Engine},
+        vm::{Account, VmProvider},
         wasm::WasmProvider,
     },
     session::{self, Closing},
@@ -26,9 +28,11 @@ use loadline_sandbox::{
 };
 use tokio::sync::{Mutex, OnceCell};
 
-use super::{Control, Target};
+use super::{Control, Target, clouds};
 use crate::manifests::Manifests;
 
+/// It binds only a VM, which is reserved for this long.
+const SESSION_LIFE: Duration = Duration::from_secs(1800);
 const MAX_TIMEOUT_SECONDS: u64 = 24 * 3600;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -37,6 +41,10 @@ pub enum LocalProvider {
     Wasm,
     /// The container tier, and the kernel tier where Docker has the runsc runtime.
     Docker,
+    /// The vm tier, billed by E2B. It needs E2B_API_KEY.
+    E2b,
+    /// The vm tier, billed by Docker. It needs DOCKER_ID, DOCKER_PAT and --image.
+    DockerCloud,
 }
 
 pub struct Local {
@@ -48,7 +56,8 @@ pub struct Local {
     profiles: Vec<Profile>,
     /// They last until they are closed, or this process ends.
     sessions: Mutex<HashMap<String, Arc<Mutex<Session>>>>,
-    wasm: OnceLock<Result<WasmProvider, Refusal>>,
+    wasm: OnceLock<Result<Arc<WasmProvider>, Refusal>>,
+    account: OnceLock<Result<Arc<Account>, Refusal>>,
     docker: OnceCell<Engine>,
 }
 
@@ -80,12 +89,17 @@ impl Local {
             sessions: Mutex::default(),
             wasm: OnceLock::new(),
             docker: OnceCell::new(),
+            account: OnceLock::new(),
         }
     }
 
-    /// Choosing wasm is the request for its tier.
+    /// Choosing a provider that has one tier is the request for that tier.
     pub(super) fn default_floor(&self, floor: &mut Option<Tier>) {
-        *floor = floor.or((self.provider == LocalProvider::Wasm).then_some(Tier::Process));
+        *floor = match self.provider {
+            LocalProvider::Wasm => floor.or(Some(Tier::Process)),
+            LocalProvider::Docker => *floor,
+            LocalProvider::E2b | LocalProvider::DockerCloud => Some(Tier::Vm),
+        };
     }
 
     pub(super) async fn run(&self, mut run: SandboxRun, control: &Control<'_>) -> SandboxRun {
@@ -108,10 +122,10 @@ impl Local {
         self.default_floor(&mut resource.spec.minimum_isolation);
         resource.status = None;
         let opened = async {
-            let runtime = self.runtime(resource.spec.runtime.as_deref());
-            let rules = self.rules(&runtime).await?;
+            let (rules, providers) = self.site(resource.spec.runtime.as_deref()).await?;
             let (offer, floor) = rules.admit_session(&resource, &self.namespace_labels(&resource.metadata))?;
-            let sandbox = self.open(&rules.offers[offer], runtime).await?;
+            let sandbox =
+                providers[offer].open(&Order::new(resource.namespace().unwrap_or_default(), SESSION_LIFE)).await?;
             Ok((session::opened(&resource, sandbox.proof().place(floor)?, "local"), Some(sandbox)))
         };
         let (status, sandbox) = opened.await.unwrap_or_else(|refusal| (session::refused(&resource, &refusal), None));
@@ -134,6 +148,9 @@ impl Local {
         self.sessions.lock().await.clear();
         if let Some(engine) = self.docker.get() {
             engine.settle().await;
+        }
+        if let Some(Ok(account)) = self.account.get() {
+            account.settle().await;
         }
     }
 
@@ -171,9 +188,8 @@ impl Local {
 
     async fn prepare(&self, run: &SandboxRun, session: Option<&mut Session>) -> Result<Attempt, Refusal> {
         let (resource, sandbox) = session.map(|session| (&session.resource, &mut session.sandbox)).unzip();
-        let runtime =
-            self.runtime(resource.map_or(run.spec.runtime.as_deref(), |session| session.spec.runtime.as_deref()));
-        let rules = self.rules(&runtime).await?;
+        let (rules, providers) =
+            self.site(resource.map_or(run.spec.runtime.as_deref(), |session| session.spec.runtime.as_deref())).await?;
         let named = self.manifests.profiles.iter().rposition(|profile| profile.metadata.name == run.spec.grant_profile);
         let (profile, namespace_labels) =
             (named.map(|position| &self.profiles[position]), &self.namespace_labels(&run.metadata));
@@ -183,7 +199,9 @@ impl Local {
             Some(kept) => {
                 kept.take().ok_or_else(|| RefusalReason::InvalidRequest.because("the session's sandbox has ended"))?
             }
-            None => self.open(&rules.offers[plan.offer()], runtime).await?,
+            None => {
+                providers[plan.offer()].open(&Order::new(run.namespace().unwrap_or_default(), plan.timeout())).await?
+            }
         };
         Attempt::new(plan, sandbox)
     }
@@ -213,37 +231,42 @@ impl Local {
         }
     }
 
-    async fn rules(&self, runtime: &Runtime) -> Result<Rules, Refusal> {
-        let tiers = match self.provider {
-            LocalProvider::Wasm => &[Tier::Process],
-            LocalProvider::Docker => self.engine().await?.tiers(),
+    /// The rules for one runtime, and the provider of each of their offers.
+    async fn site(&self, runtime: Option<&str>) -> Result<(Rules, Vec<Arc<dyn Provider>>), Refusal> {
+        let runtime = self.runtime(runtime);
+        let vm = |service, default_image: Option<&str>| -> Result<Arc<dyn Provider>, Refusal> {
+            let image = self
+                .image
+                .as_deref()
+                .or(default_image)
+                .ok_or_else(|| RefusalReason::InvalidRequest.because("name a pushed runtime image with --image"))?;
+            let runtime = Runtime { image: image.into(), ..runtime.clone() };
+            Ok(Arc::new(VmProvider { service, account: self.account.get_or_init(clouds::account).clone()?, runtime }))
         };
-        Ok(Rules {
-            offers: tiers.iter().map(|&tier| runtime.offer(tier)).collect(),
-            floor: None,
-            max_timeout_seconds: MAX_TIMEOUT_SECONDS,
-        })
-    }
-
-    async fn engine(&self) -> Result<&Engine, Refusal> {
-        self.docker.get_or_try_init(Engine::connect).await
-    }
-
-    async fn open(&self, offer: &Offer, runtime: Runtime) -> Result<Sandbox, Refusal> {
-        let opened = match self.provider {
+        let providers: Vec<Arc<dyn Provider>> = match self.provider {
             LocalProvider::Wasm => {
                 let cache =
                     || etcetera::choose_base_strategy().ok().map(|folders| folders.cache_dir().join("loadline"));
-                let provider = self.wasm.get_or_init(|| WasmProvider::new(runtime.memory, cache().as_deref()));
-                provider.as_ref().map_err(Refusal::clone)?.open(&drop).await
+                vec![
+                    self.wasm
+                        .get_or_init(|| WasmProvider::new(runtime.memory, cache().as_deref()).map(Arc::new))
+                        .clone()?,
+                ]
             }
             LocalProvider::Docker => {
-                DockerProvider { engine: self.engine().await?.clone(), tier: offer.tier, runtime }.open(&drop).await
+                let engine = self.docker.get_or_try_init(Engine::connect).await?;
+                engine
+                    .tiers()
+                    .iter()
+                    .map(|&tier| {
+                        Arc::new(DockerProvider { engine: engine.clone(), tier, runtime: runtime.clone() }) as _
+                    })
+                    .collect()
             }
+            LocalProvider::E2b => vec![vm(clouds::e2b(), Some("loadline"))?],
+            LocalProvider::DockerCloud => vec![vm(clouds::docker_cloud(), None)?],
         };
-        opened.map_err(|error| match error {
-            OpenError::Unfit(refusal) => refusal,
-            OpenError::Passing(cause) => RefusalReason::EnvironmentUnavailable.because(cause),
-        })
+        let offers = providers.iter().map(|provider| provider.offer()).collect();
+        Ok((Rules { offers, floor: None, max_timeout_seconds: MAX_TIMEOUT_SECONDS }, providers))
     }
 }

@@ -1,5 +1,6 @@
 //! Where a run goes: to a cluster, or to a provider on this machine.
 
+pub mod clouds;
 mod cluster;
 mod local;
 
@@ -17,7 +18,7 @@ pub struct Target {
     /// Run on this machine, not on the cluster.
     #[arg(long, value_name = "PROVIDER", conflicts_with_all = ["context", "kubeconfig"])]
     pub local: Option<LocalProvider>,
-    /// With --local docker: the runtime's image, in place of this release's.
+    /// With --local: the runtime's image or E2B template, in place of the default.
     #[arg(long, requires = "local")]
     pub image: Option<String>,
     #[command(flatten)]
@@ -104,6 +105,14 @@ impl Backend {
         match self {
             Self::Cluster(cluster) => cluster.close_session(name).await,
             Self::Local(local) => local.close_session(name).await,
+        }
+    }
+
+    /// Watching a run uses up a connection. A process that will run more opens the next one ahead.
+    pub fn reconnect(&self) {
+        if let Self::Cluster(Cluster { client }) = self {
+            let client = client.clone();
+            tokio::spawn(async move { client.apiserver_version().await });
         }
     }
 

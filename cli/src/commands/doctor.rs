@@ -1,12 +1,15 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use loadline_api::{Phase, RunSpec, SandboxRun, Tier};
+use k8s_openapi::{api::core::v1::ConfigMap, jiff::Timestamp};
+use kube::Api;
+use loadline_api::{Phase, Refusal, RunSpec, SandboxRun, Tier};
+use loadline_sandbox::providers::vm::ledger::{CONFIG_MAP, CONFIG_MAP_KEY, Ledger};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    backend::{Backend, ClusterOptions, Control, LocalProvider, Target},
+    backend::{Backend, ClusterOptions, Control, LocalProvider, Target, clouds},
     manifests::Manifests,
     terminal,
 };
@@ -15,10 +18,15 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const UNBILLED_TIERS: &[Tier] = &[Tier::Process, Tier::Container, Tier::Kernel];
 
 /// Show which tiers work here and on the cluster, by running one line at each. It fails if none does.
+///
+/// It starts no VM, which would cost money, but shows the day's spend.
 #[derive(clap::Args)]
 pub struct Doctor {
     #[command(flatten)]
     cluster: ClusterOptions,
+    /// The operator's namespace, where the ledger of VM time is.
+    #[arg(long, value_name = "NAME", default_value = "loadline-system")]
+    system_namespace: String,
 }
 
 impl Doctor {
@@ -43,12 +51,39 @@ impl Doctor {
                 let (mark, detail) = verdict.map_or_else(|cause| ("no", cause), |evidence| ("works", evidence));
                 text += &format!("  {:<10} {mark:<6} {detail}\n", tier.to_string());
             }
+            if let Ok(Backend::Cluster(cluster)) = &backend {
+                let stored = Api::<ConfigMap>::namespaced(cluster.client.clone(), &self.system_namespace)
+                    .get_opt(CONFIG_MAP)
+                    .await;
+                let ledger = stored.ok().map(|stored| {
+                    Ledger::parse(stored.and_then(|stored| stored.data?.remove(CONFIG_MAP_KEY)).as_deref())
+                });
+                text +=
+                    &ledger.map_or(format!("  vm: you cannot read the ledger in {}\n", self.system_namespace), spend);
+            }
             terminal::print(text.as_bytes())?;
             if let Ok(backend) = backend {
                 backend.close().await;
             }
         }
+        let local = async { clouds::account()?.ledger().await };
+        terminal::print(format!("--local e2b, --local docker-cloud\n{}", spend(local.await)).as_bytes())?;
         Ok((!any_works).into())
+    }
+}
+
+fn spend(ledger: Result<Ledger, Refusal>) -> String {
+    let line = |text: String| format!("  vm: {text}\n");
+    let spent = ledger.map(|ledger| (ledger.spent(Timestamp::now().as_second()), ledger.allowance));
+    match spent {
+        Err(fault) => line(fault.message),
+        Ok((spent, _)) if spent.is_empty() => line("nothing spent today".into()),
+        Ok((spent, allowance)) => {
+            let each = spent.iter().map(|(caller, seconds)| {
+                line(format!("{caller} has used {seconds} of {} s today", allowance.of(caller)))
+            });
+            each.chain([line(format!("in all, {} of {} s", spent.values().sum::<u64>(), allowance.overall))]).collect()
+        }
     }
 }
 

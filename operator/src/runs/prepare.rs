@@ -2,7 +2,7 @@
 
 use kube::{Api, ResourceExt};
 use loadline_api::{Refusal, RefusalReason::*, SandboxRun, SandboxSession, size};
-use loadline_sandbox::{Attempt, Plan, Surroundings, status};
+use loadline_sandbox::{Attempt, Order, Plan, Surroundings, status};
 use tokio::time::{Instant, timeout_at};
 
 use super::Conductor;
@@ -32,9 +32,9 @@ impl Conductor {
 
     async fn in_fresh_sandbox(&mut self) -> Result<Prepared, NoStart> {
         let (context, tenant) = (self.context.clone(), self.tenant.clone());
-        let offer = self.admit(None).await?.offer();
+        let (offer, timeout) = self.admit(None).await.map(|plan| (plan.offer(), plan.timeout()))?;
         let (pool, namespace) = (&context.site.pools[offer], self.stored.object.namespace().unwrap_or_default());
-        let arrival = async { Ok((tenant.run().await, pool.take(&namespace).await?)) };
+        let arrival = async { Ok((tenant.run().await, pool.take(Order::new(namespace, timeout)).await?)) };
         let (_permits, sandbox) = self.wait("a sandbox", &|| pool.state().trouble).until(arrival).await?;
         // A profile or a floor may have changed during the wait.
         let plan = self.admit(None).await?;

@@ -18,7 +18,7 @@ use loadline_api::{
     DEFAULT_IDLE_TIMEOUT_SECONDS, RefusalReason::Cancelled, Reservation, SandboxRun, SandboxSession, SessionPhase,
 };
 use loadline_sandbox::{
-    OpenError, Sandbox, Surroundings,
+    OpenError, Order, Sandbox, Surroundings,
     session::{self, Closing},
 };
 use tokio::{
@@ -119,7 +119,8 @@ impl Attendant {
             self.permits = Some(self.tenant.open_session()?);
         }
         let (pool, deadline) = (&site.pools[offer], self.seen + limits.max_queue());
-        let taken = pool.take(&stored.object.namespace().unwrap_or_default());
+        let lifetime = Duration::from_secs(limits.max_session_seconds).min(pool.offer.longest.unwrap_or(Duration::MAX));
+        let taken = pool.take(Order::new(stored.object.namespace().unwrap_or_default(), lifetime));
         let wait = Wait {
             stored,
             tenant: &self.tenant,

@@ -8,9 +8,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use loadline_javascript::{Guest, Outside, STACK_BYTES};
-use loadline_wire::{MEMORY_LIMIT_VARIABLE, Outward};
+use loadline_wire::Outward;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     process::{Signal, set_parent_process_death_signal},
@@ -22,7 +22,7 @@ pub const ARGUMENT: &str = "javascript";
 
 pub fn run() -> anyhow::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    memory::limit_to(std::env::var(MEMORY_LIMIT_VARIABLE).context(MEMORY_LIMIT_VARIABLE)?.parse()?);
+    memory::limit_to(memory::guest_limit()?.try_into()?);
     let engine = thread::Builder::new().stack_size(STACK_BYTES * 2).spawn(serve)?;
     engine.join().map_err(|_| anyhow!("the engine panicked"))?
 }

@@ -9,6 +9,9 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
+use anyhow::Context;
+use loadline_wire::MEMORY_LIMIT_VARIABLE;
+
 /// How the guest process tells the supervisor. A script's own exit code travels in a frame, so the two cannot mix.
 pub const EXIT_CODE: i32 = 77;
 
@@ -20,6 +23,10 @@ static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
+
+pub fn guest_limit() -> anyhow::Result<u64> {
+    Ok(std::env::var(MEMORY_LIMIT_VARIABLE).context(MEMORY_LIMIT_VARIABLE)?.parse()?)
+}
 
 pub fn limit_to(bytes: usize) {
     LIMIT.store(bytes, Relaxed);

@@ -1,3 +1,4 @@
+mod batch;
 mod confine;
 mod guest;
 mod memory;
@@ -13,8 +14,9 @@ pub fn main() -> anyhow::Result<()> {
     match std::env::args().nth(1).as_deref() {
         Some("sidecar") => supervisor::over_sidecar(),
         Some("stdio") => supervisor::over_stdio(),
+        Some("batch") => batch::run(std::env::args().nth(2).zip(std::env::args().nth(3))),
         Some(guest::ARGUMENT) => guest::run(),
-        _ => anyhow::bail!("usage: loadline-runner sidecar | stdio"),
+        _ => anyhow::bail!("usage: loadline-runner sidecar | stdio | batch [FILE SECONDS]"),
     }
 }
 

@@ -14,7 +14,7 @@ pub fn take() -> Probe {
     // SAFETY: this prctl takes no pointer.
     let no_new_privileges = unsafe { libc::prctl(libc::PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) } == 1;
     Probe {
-        gvisor: first_kernel_log_line().contains("Starting gVisor"),
+        gvisor: is_gvisor(),
         unprivileged: no_new_privileges
             && !geteuid().is_root()
             && dumpable_behavior() == Ok(DumpableBehavior::NotDumpable),
@@ -22,6 +22,10 @@ pub fn take() -> Probe {
             && is_refused(libc::SYS_socket, libc::AF_INET6, libc::SOCK_DGRAM)
             && is_refused(libc::SYS_io_uring_setup, 1, 0),
     }
+}
+
+pub fn is_gvisor() -> bool {
+    first_kernel_log_line().contains("Starting gVisor")
 }
 
 fn is_refused(call: c_long, first: i32, second: i32) -> bool {

@@ -4,6 +4,7 @@ mod turns;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use loadline_api::{Refusal, RefusalReason};
 use serde::Deserialize;
 use tokio::{
@@ -13,7 +14,7 @@ use tokio::{
 };
 use turns::Turns;
 
-use crate::{OpenError, Provider, Sandbox};
+use crate::{Offer, OpenError, Order, Provider, Sandbox};
 
 /// Also how soon a pool refills. It waits for the tick so that starting a pod does not slow the run that took one.
 const TICK: Duration = Duration::from_millis(100);
@@ -43,8 +44,13 @@ pub struct PoolState {
 type Waiter = oneshot::Sender<Result<Sandbox, Refusal>>;
 
 pub struct Pool {
-    requests: mpsc::UnboundedSender<(String, Waiter)>,
-    state: watch::Receiver<PoolState>,
+    pub offer: Offer,
+    source: Source,
+}
+
+enum Source {
+    Stock { requests: mpsc::UnboundedSender<(String, Waiter)>, state: watch::Receiver<PoolState> },
+    OnDemand { provider: Arc<dyn Provider>, slots: Arc<Semaphore>, max: usize },
 }
 
 impl Pool {
@@ -54,32 +60,61 @@ impl Pool {
         size: PoolSize,
         is_wanted: watch::Receiver<bool>,
     ) -> (Self, impl Future<Output = ()> + Send) {
-        let ((requests, inbox), (report, state)) =
-            (mpsc::unbounded_channel(), watch::channel(PoolState { warm_target: size.warm, ..PoolState::default() }));
-        let keeper = Stock {
+        let (requests, inbox) = mpsc::unbounded_channel();
+        let (report, state) = watch::channel(PoolState { warm_target: size.warm, ..PoolState::default() });
+        let pool = Self { offer: provider.offer(), source: Source::Stock { requests, state } };
+        let slots = Arc::new(Semaphore::new(size.max));
+        let stock = Stock {
             provider,
             size,
             report,
-            slots: Arc::new(Semaphore::new(size.max)),
+            slots,
             idle: VecDeque::new(),
             starting: JoinSet::new(),
             waiters: Turns::default(),
             setback: None,
         };
-        (Self { requests, state }, keeper.keep(inbox, is_wanted))
+        (pool, stock.keep(inbox, is_wanted))
     }
 
-    /// Joins the queue at once. Dropping the future leaves it.
-    pub fn take(&self, caller: &str) -> impl Future<Output = Result<Sandbox, Refusal>> + use<> {
-        let (waiter, answer) = oneshot::channel();
-        let _ = self.requests.send((caller.to_owned(), waiter));
-        async {
-            answer.await.unwrap_or_else(|_| Err(RefusalReason::EnvironmentUnavailable.because("the pool has closed")))
+    /// For sandboxes that are paid for by the second, and so made only to order. They share `max`.
+    pub fn on_demand(providers: Vec<Arc<dyn Provider>>, max: usize) -> impl Iterator<Item = Self> {
+        let slots = Arc::new(Semaphore::new(max));
+        providers.into_iter().map(move |provider| Self {
+            offer: provider.offer(),
+            source: Source::OnDemand { provider, slots: slots.clone(), max },
+        })
+    }
+
+    /// Dropping the future leaves the queue.
+    pub fn take(&self, order: Order) -> BoxFuture<'static, Result<Sandbox, Refusal>> {
+        match &self.source {
+            Source::Stock { requests, .. } => {
+                let (waiter, answer) = oneshot::channel();
+                let _ = requests.send((order.caller, waiter));
+                Box::pin(async {
+                    answer
+                        .await
+                        .unwrap_or_else(|_| Err(RefusalReason::EnvironmentUnavailable.because("the pool has closed")))
+                })
+            }
+            Source::OnDemand { provider, slots, .. } => {
+                let (provider, slots) = (provider.clone(), slots.clone());
+                Box::pin(async move {
+                    let slot = slots.acquire_owned().await.ok();
+                    Ok(Sandbox { _slot: slot, ..provider.open(&order).await? })
+                })
+            }
         }
     }
 
     pub fn state(&self) -> PoolState {
-        self.state.borrow().clone()
+        match &self.source {
+            Source::Stock { state, .. } => state.borrow().clone(),
+            Source::OnDemand { slots, max, .. } => {
+                PoolState { busy: max - slots.available_permits(), ..PoolState::default() }
+            }
+        }
     }
 }
 
@@ -185,7 +220,8 @@ impl Stock {
             let (provider, report) = (self.provider.clone(), self.report.clone());
             self.starting.spawn(async move {
                 let noting = provider.clone();
-                let sandbox = provider.open(&move |trouble| note_trouble(&*noting, &report, Some(trouble))).await?;
+                let trouble = Box::new(move |trouble| note_trouble(&*noting, &report, Some(trouble)));
+                let sandbox = provider.open(&Order { trouble, ..Order::new(String::new(), Duration::ZERO) }).await?;
                 Ok(Sandbox { _slot: Some(slot), ..sandbox })
             });
         }

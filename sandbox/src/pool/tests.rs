@@ -6,7 +6,7 @@ use tokio::{io::DuplexStream, time::sleep};
 
 use super::*;
 use crate::{
-    Offer, Proof, Trouble,
+    Offer, Order, Proof,
     provider::{Keeper, Link},
 };
 
@@ -33,10 +33,10 @@ struct Slow {
 #[async_trait]
 impl Provider for Slow {
     fn offer(&self) -> Offer {
-        Offer { tier: Tier::Container, runtime: "javascript".into(), is_quickjs: true }
+        Offer::javascript(Tier::Container)
     }
 
-    async fn open(&self, _: &Trouble) -> Result<Sandbox, OpenError> {
+    async fn open(&self, _: &Order) -> Result<Sandbox, OpenError> {
         *self.tries.lock() += 1;
         sleep(Duration::from_secs(1)).await;
         self.failure.lock().clone().map_or(Ok(()), Err)?;
@@ -44,6 +44,10 @@ impl Provider for Slow {
         self.runners.lock().push(runner);
         Ok(sandbox)
     }
+}
+
+fn order() -> Order {
+    Order::new("agents".into(), Duration::ZERO)
 }
 
 async fn settle() {
@@ -62,7 +66,7 @@ async fn pool(warm: usize, max: usize, failure: Option<OpenError>) -> (Pool, Arc
 async fn a_warm_sandbox_is_handed_over_at_once_and_replaced() {
     let (pool, provider) = pool(2, 9, None).await;
     let began = Instant::now();
-    let (first, second) = (pool.take("a").await.unwrap(), pool.take("a").await.unwrap());
+    let (first, second) = (pool.take(order()).await.unwrap(), pool.take(order()).await.unwrap());
     assert_eq!(began.elapsed(), Duration::ZERO);
     assert_ne!(first.proof.uid, second.proof.uid);
     settle().await;
@@ -72,8 +76,8 @@ async fn a_warm_sandbox_is_handed_over_at_once_and_replaced() {
 #[tokio::test(start_paused = true)]
 async fn past_the_maximum_a_run_waits_for_another_to_end() {
     let (pool, _) = pool(0, 1, None).await;
-    let first = pool.take("a").await.unwrap();
-    let mut second = Box::pin(pool.take("a"));
+    let first = pool.take(order()).await.unwrap();
+    let mut second = Box::pin(pool.take(order()));
     settle().await;
     assert!((&mut second).now_or_never().is_none());
     drop(first);
@@ -84,7 +88,7 @@ async fn past_the_maximum_a_run_waits_for_another_to_end() {
 async fn a_sandbox_that_died_waiting_is_never_handed_over() {
     let (pool, provider) = pool(1, 9, None).await;
     provider.runners.lock().clear();
-    assert!(pool.take("a").await.unwrap().is_waiting());
+    assert!(pool.take(order()).await.unwrap().is_waiting());
 }
 
 #[tokio::test(start_paused = true)]
@@ -92,7 +96,7 @@ async fn a_passing_failure_is_shown_and_backed_off_from_until_it_passes() {
     let (pool, provider) = pool(3, 9, Some(OpenError::Passing("quota".into()))).await;
     assert_eq!(pool.state().trouble.as_deref(), Some("quota"));
     assert!(*provider.tries.lock() < 10);
-    let waiting = pool.take("a");
+    let waiting = pool.take(order());
     settle().await;
     *provider.failure.lock() = None;
     assert!(waiting.await.is_ok());
@@ -104,6 +108,6 @@ async fn an_unfit_configuration_refuses_without_a_long_wait() {
     let refusal = RefusalReason::InsufficientIsolation.because("runc");
     let (pool, _) = pool(1, 9, Some(refusal.clone().into())).await;
     let began = Instant::now();
-    assert_eq!(pool.take("a").await.err(), Some(refusal));
+    assert_eq!(pool.take(order()).await.err(), Some(refusal));
     assert!(began.elapsed() <= Duration::from_secs(1));
 }

@@ -17,7 +17,7 @@ use tokio_util::{io::StreamReader, task::TaskTracker};
 
 use super::{POST_MORTEM_PATIENCE, RUNNER_PATH, Runtime, fresh_uid};
 use crate::{
-    Offer, OpenError, Proof, Provider, Sandbox, Trouble,
+    Offer, OpenError, Order, Proof, Provider, Sandbox,
     evidence::{self, Handler},
     provider::{Keeper, Link},
 };
@@ -111,7 +111,7 @@ impl Provider for DockerProvider {
         self.runtime.offer(self.tier)
     }
 
-    async fn open(&self, _: &Trouble) -> Result<Sandbox, OpenError> {
+    async fn open(&self, _: &Order) -> Result<Sandbox, OpenError> {
         let docker = &self.engine.docker;
         let failed = |error: Error| {
             EnvironmentUnavailable.because(match error {

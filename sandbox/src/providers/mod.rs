@@ -2,6 +2,7 @@
 
 pub mod docker;
 pub mod pod;
+pub mod vm;
 pub mod wasm;
 
 use loadline_api::Tier;
@@ -33,7 +34,7 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn offer(&self, tier: Tier) -> Offer {
-        Offer { tier, runtime: self.name.clone(), is_quickjs: self.interpreter == QUICKJS }
+        Offer { runtime: self.name.clone(), is_quickjs: self.interpreter == QUICKJS, ..Offer::javascript(tier) }
     }
 
     fn environment(&self) -> [(&'static str, String); 3] {

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::bail;
 use futures::{SinkExt, StreamExt};
-use loadline_wire::{Bytes, Ending, Frame, Inward, MEMORY_LIMIT_VARIABLE, Outward, Start, codec::Codec};
+use loadline_wire::{Bytes, Ending, Frame, Inward, Outward, Start, codec::Codec};
 use rustix::{
     io::{FdFlags, fcntl_setfd},
     process::Pid,
@@ -67,8 +67,7 @@ impl Interpreter {
                 self.children.spawn("python3", &["-c", "import loadline_driver; loadline_driver.main()", &control])?
             }
             "node" => {
-                let heap =
-                    format!("--max-old-space-size={}", std::env::var(MEMORY_LIMIT_VARIABLE)?.parse::<u64>()? >> 20);
+                let heap = format!("--max-old-space-size={}", crate::linux::memory::guest_limit()? >> 20);
                 self.children.spawn("node", &[&heap, &format!("{PRIVATE}/loadline-driver.js"), &control])?
             }
             _ => return Ok(()),

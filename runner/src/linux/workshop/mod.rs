@@ -8,6 +8,7 @@ mod directory;
 mod interpreter;
 mod output;
 mod sockets;
+mod watchdog;
 
 use std::{os::fd::OwnedFd, rc::Rc};
 
@@ -25,6 +26,8 @@ use tokio::{
     task::LocalSet,
 };
 use tokio_util::codec::{FramedRead, FramedWrite};
+
+use super::{memory, probe};
 
 /// For the runner's own sockets and scripts.
 const PRIVATE: &str = "/tmp/.loadline";
@@ -77,6 +80,8 @@ struct Workshop {
     children: Rc<Children>,
     directory: Directory,
     interpreter: Interpreter,
+    /// Present where the kernel cannot be left to keep it.
+    watched_memory: Option<u64>,
 }
 
 impl Workshop {
@@ -96,7 +101,8 @@ impl Workshop {
         }
         output.close();
         outbox.say(Outward::Ready);
-        Ok(Self { directory: Directory::open()?, outbox, calls, output, children, interpreter })
+        let watched_memory = probe::is_gvisor().then(memory::guest_limit).transpose()?;
+        Ok(Self { watched_memory, directory: Directory::open()?, outbox, calls, output, children, interpreter })
     }
 
     async fn serve(mut self, mut orders: UnboundedReceiver<Frame<Inward>>) -> anyhow::Result<()> {
@@ -125,7 +131,9 @@ impl Workshop {
         self.output.drain();
         self.output.open();
         self.calls.open();
+        let over_limit = watchdog::exceeded(self.watched_memory);
         let ending = tokio::select! {
+            () = over_limit => Ok(Ending::OutOfMemory),
             ending = self.work(start, files, code) => ending,
             () = stopped => Ok(Ending::Code(1)),
         };

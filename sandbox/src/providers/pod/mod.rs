@@ -19,7 +19,7 @@ pub use manifest::{PodSettings, PodShape};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Offer, OpenError, Proof, Provider, Sandbox, Trouble,
+    Offer, OpenError, Order, Proof, Provider, Sandbox,
     evidence::{self, Handler},
     provider::Link,
 };
@@ -39,7 +39,7 @@ impl Provider for PodProvider {
         self.shape.runtime.offer(self.shape.tier)
     }
 
-    async fn open(&self, trouble: &Trouble) -> Result<Sandbox, OpenError> {
+    async fn open(&self, order: &Order) -> Result<Sandbox, OpenError> {
         let Self { fleet, shape } = self;
         let mut held = fleet.hold(
             format!("{}-{}-{:012x}", shape.runtime.name, shape.tier, uuid::Uuid::new_v4().as_u128() >> 80),
@@ -51,7 +51,7 @@ impl Provider for PodProvider {
         let handler = fleet.handler(&created).await?;
 
         let late = |what: &str| OpenError::Passing(what.to_owned());
-        let (pod, address) = timeout(START_PATIENCE, started(&mut held, trouble))
+        let (pod, address) = timeout(START_PATIENCE, started(&mut held, order))
             .await
             .map_err(|_| late("a runner pod took too long to start"))??;
         check_unaltered(&asked, &pod)?;
@@ -160,7 +160,7 @@ fn creation_error(error: kube::Error) -> OpenError {
     }
 }
 
-async fn started(held: &mut Held, trouble: &Trouble) -> Result<(Arc<Pod>, SocketAddr), OpenError> {
+async fn started(held: &mut Held, order: &Order) -> Result<(Arc<Pod>, SocketAddr), OpenError> {
     loop {
         let sighting = held.sighting.borrow_and_update().clone();
         match sighting {
@@ -169,7 +169,7 @@ async fn started(held: &mut Held, trouble: &Trouble) -> Result<(Arc<Pod>, Socket
             Sighting::Seen(pod) => match progress(&pod) {
                 Progress::Running(address) => return Ok((pod, address)),
                 Progress::Starting => {}
-                Progress::Stuck(cause) => trouble(format!("a runner pod cannot start: {cause}")),
+                Progress::Stuck(cause) => (order.trouble)(format!("a runner pod cannot start: {cause}")),
                 Progress::Stopped(cause) => {
                     return Err(OpenError::Passing(format!("a runner pod stopped before it was ready: {cause}")));
                 }

@@ -7,7 +7,6 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    thread,
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
@@ -64,6 +63,8 @@ pub fn link(module: &Module) -> Result<InstancePre<Host>> {
             }
         },
     )?;
+    // The TypeScript compiler links a browser's clock that it never reads.
+    linker.define_unknown_imports_as_traps(module)?;
     linker.instantiate_pre(module)
 }
 
@@ -81,11 +82,7 @@ fn borrow<'a>(caller: &'a mut Caller<Host>, start: u32, len: u32) -> Result<(&'a
 pub fn spawn(guest: InstancePre<Host>, stream: UnixStream, memory: MemoryMib, stop: Arc<AtomicBool>) -> io::Result<()> {
     let memory_limit = memory.guest_bytes().try_into().unwrap_or(usize::MAX);
     let host = Host { stream, began: Instant::now(), memory_limit, out_of_memory: false };
-    thread::Builder::new()
-        .name("guest".into())
-        .stack_size(THREAD_STACK)
-        .spawn(move || run(&guest, host, stop))
-        .map(drop)
+    super::threads::spawn(move || run(&guest, host, stop))
 }
 
 fn run(guest: &InstancePre<Host>, host: Host, stop: Arc<AtomicBool>) {

@@ -4,6 +4,7 @@
 
 mod compile;
 mod instance;
+mod threads;
 
 use std::{
     os::unix::net::UnixStream,
@@ -16,12 +17,12 @@ use std::{
 
 use async_trait::async_trait;
 use instance::Host;
-use loadline_api::{DEFAULT_RUNTIME, Refusal, RefusalReason::EnvironmentUnavailable, Tier};
+use loadline_api::{Refusal, RefusalReason::EnvironmentUnavailable, Tier};
 use wasmtime::{Engine, InstancePre};
 
 use super::MemoryMib;
 use crate::{
-    Offer, OpenError, Proof, Provider, Sandbox, Trouble,
+    Offer, OpenError, Order, Proof, Provider, Sandbox,
     provider::{Keeper, Link},
 };
 
@@ -43,10 +44,10 @@ impl WasmProvider {
 #[async_trait]
 impl Provider for WasmProvider {
     fn offer(&self) -> Offer {
-        Offer { tier: Tier::Process, runtime: DEFAULT_RUNTIME.into(), is_quickjs: true }
+        Offer::javascript(Tier::Process)
     }
 
-    async fn open(&self, _: &Trouble) -> Result<Sandbox, OpenError> {
+    async fn open(&self, _: &Order) -> Result<Sandbox, OpenError> {
         let held = Held { engine: self.guest.module().engine().clone(), stop: Arc::default() };
         let start = || {
             let (ours, theirs) = UnixStream::pair()?;

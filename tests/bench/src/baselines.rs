@@ -12,6 +12,7 @@ pub struct ThreeWrites(Watched);
 
 impl ThreeWrites {
     pub fn new(cluster: &Cluster) -> anyhow::Result<Self> {
+        let is_new = output("kubectl", &["get", "crd/floors.bench.loadline.dev"], "").is_err();
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         apply(&json!({
             "apiVersion": "apiextensions.k8s.io/v1",
@@ -25,6 +26,8 @@ impl ThreeWrites {
             },
         }))?;
         output("kubectl", &["wait", "crd/floors.bench.loadline.dev", "--for=condition=Established"], "")?;
+        // The API server holds back creates for a few seconds after it has learnt of a new kind.
+        std::thread::sleep(std::time::Duration::from_secs(if is_new { 5 } else { 0 }));
         let kind = GroupVersionKind::gvk("bench.loadline.dev", "v1", "Floor");
         Ok(Self(Watched::new(&cluster.client, &cluster.namespace, kind, |status| status["phase"] == "Succeeded")))
     }

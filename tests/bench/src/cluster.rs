@@ -30,7 +30,8 @@ pub fn output(program: &str, arguments: &[&str], input: &str) -> anyhow::Result<
         .stderr(Stdio::piped())
         .spawn()
         .context(program.to_owned())?;
-    child.stdin.take().context("stdin")?.write_all(input.as_bytes())?;
+    // A command that reads no input may have gone already.
+    let _ = child.stdin.take().context("stdin")?.write_all(input.as_bytes());
     let done = child.wait_with_output()?;
     ensure!(done.status.success(), "{program} {arguments:?}: {}", String::from_utf8_lossy(&done.stderr));
     Ok(String::from_utf8(done.stdout)?)

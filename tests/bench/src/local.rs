@@ -16,10 +16,10 @@ use crate::{
 pub const LOADLINE: &str = "dist/image/loadline";
 pub const CODE: &str = "console.log(6 * 7)";
 
-/// A command that is given the code on its standard input, and must print 42.
+/// A command that may read the code from its standard input, and must print 42.
 pub async fn command(count: usize, program: &str, arguments: &str) -> anyhow::Result<Samples> {
     let once = async || {
-        ensure!(output(program, &arguments.split(' ').collect::<Vec<_>>(), CODE)? == "42\n");
+        ensure!(output(program, &arguments.split(' ').collect::<Vec<_>>(), CODE)?.ends_with("42\n"));
         Ok(())
     };
     once().await?;
@@ -28,9 +28,9 @@ pub async fn command(count: usize, program: &str, arguments: &str) -> anyhow::Re
 
 pub async fn measure() -> anyhow::Result<()> {
     heading("One line, no cluster");
-    let node = command(100, "node", "-").await?;
-    node.print("`node` (baseline)", &node);
-    command(100, LOADLINE, "run --local wasm -").await?.print("`loadline run --local wasm`", &node);
+    let node = command(100, "node", "examples/hello.js").await?;
+    node.print("`node hello.js` (baseline)", &node);
+    command(100, LOADLINE, "run --local wasm examples/hello.js").await?.print("`loadline run --local wasm`", &node);
 
     let backend =
         Backend::open(&Target { local: Some(LocalProvider::Wasm), ..Target::default() }, Manifests::default()).await?;

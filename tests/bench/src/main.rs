@@ -4,14 +4,16 @@
 mod baselines;
 mod calls;
 mod cluster;
+mod interfaces;
 mod local;
 mod runs;
+mod stored;
 mod table;
 
 use anyhow::bail;
 use cluster::Cluster;
 
-const SECTIONS: [&str; 5] = ["local", "warm", "calls", "cold", "rates"];
+const SECTIONS: [&str; 9] = ["local", "warm", "runtimes", "interfaces", "calls", "cold", "rates", "verify", "stored"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
@@ -24,6 +26,10 @@ async fn main() -> anyhow::Result<()> {
             match section.as_str() {
                 "local" => local::measure().await?,
                 "warm" => runs::warm(&cluster).await?,
+                "runtimes" => runs::runtimes(&cluster).await?,
+                "interfaces" => interfaces::measure(&cluster).await?,
+                "verify" => stored::verify().await?,
+                "stored" => stored::measure(&cluster).await?,
                 "calls" => calls::measure(&cluster).await?,
                 "cold" => runs::cold(&cluster).await?,
                 "rates" => runs::rates(&cluster).await?,

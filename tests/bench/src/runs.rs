@@ -8,12 +8,13 @@ use tokio::time::sleep;
 
 use crate::{
     baselines::{BarePods, Jobs, ThreeWrites},
-    cluster::Cluster,
+    cluster::{Cluster, output},
+    local::LOADLINE,
     table::{Samples, figure, heading, timed},
 };
 
 const POD_TIERS: [&str; 2] = ["container", "kernel"];
-const WARM_SAMPLES: usize = 20;
+const WARM_SAMPLES: usize = 12;
 /// A machine that has been idle answers more slowly, so the floor is paced as the runs are.
 const PACE: Duration = Duration::from_millis(100);
 
@@ -26,11 +27,7 @@ pub async fn warm(cluster: &Cluster) -> anyhow::Result<()> {
     let largest = |tier| json!({"minimumIsolation": tier, "code": format!("{}console.log(6 * 7)", "void [1, 2, 3];\n".repeat(8190))});
     for (title, spec) in [("One line", &one_liner as &dyn Fn(&'static str) -> Value), ("128 KiB of code", &largest)] {
         heading(&format!("{title}, one at a time, warm pool"));
-        let floor = Samples::take(WARM_SAMPLES * 2, async || {
-            sleep(PACE).await;
-            timed(three_writes.once(spec("process"))).await
-        });
-        let floor = floor.await?;
+        let floor = paced(async || three_writes.once(spec("process")).await).await?;
         floor.print("Three writes (baseline)", &floor);
         for tier in ["process", "container", "kernel"] {
             let samples = Samples::take(WARM_SAMPLES, async || {
@@ -45,6 +42,38 @@ pub async fn warm(cluster: &Cluster) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+pub async fn runtimes(cluster: &Cluster) -> anyhow::Result<()> {
+    heading("One line of Python");
+    let three_writes = ThreeWrites::new(cluster)?;
+    let floor = paced(async || three_writes.once(one_liner("process")).await).await?;
+    floor.print("Three writes (baseline)", &floor);
+    let loadline = |arguments: &str| {
+        output(LOADLINE, &format!("session {arguments} -n {}", cluster.namespace).split(' ').collect::<Vec<_>>(), "")
+    };
+    for tier in POD_TIERS {
+        let fresh = Samples::take(6, async || {
+            cluster.rest().await?;
+            timed(cluster.answer(json!({"minimumIsolation": tier, "runtime": "python", "code": "print(6 * 7)"}))).await
+        });
+        fresh.await?.print(&format!("A fresh sandbox, warm pool, {tier}"), &floor);
+        loadline(&format!("open {tier} --runtime python --min-isolation {tier}"))?;
+        cluster.rest().await?;
+        paced(async || cluster.answer(json!({"session": tier, "code": "print(6 * 7)"})).await)
+            .await?
+            .print(&format!("A session's run, {tier}"), &floor);
+        loadline(&format!("close {tier}"))?;
+    }
+    Ok(())
+}
+
+pub async fn paced<T>(work: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<Samples> {
+    let sample = async || {
+        sleep(PACE).await;
+        timed(work()).await
+    };
+    Samples::take(40, sample).await
 }
 
 /// The pool is emptied by runs that then stay in it, and the next run waits for a pod that starts after it.

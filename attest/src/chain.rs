@@ -20,6 +20,8 @@ pub struct Verdict {
     pub runs: usize,
     pub lost_runs: usize,
     pub complete_sessions: usize,
+    /// Resources that were passed over, because they have no result to vouch for.
+    pub unfinished: usize,
     /// Why each of the other sessions is not proven complete.
     pub unproven: Vec<String>,
 }

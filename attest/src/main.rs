@@ -111,6 +111,9 @@ fn sign(key: &Path, file: &Path) -> anyhow::Result<()> {
 fn verify(key_files: &[PathBuf], order: Order, file: &Path) -> anyhow::Result<u8> {
     let keys = key_files.iter().map(|path| keys::read_public(path)).collect::<Result<Vec<_>, _>>()?;
     let verdict = bundle::verify(open(file)?, &keys, order)?;
+    if verdict.unfinished > 0 {
+        writeln!(io::stdout(), "passed over, as refused or unfinished: {}", verdict.unfinished)?;
+    }
     writeln!(
         io::stdout(),
         "verified runs: {}, of them lost: {}, complete sessions: {}",

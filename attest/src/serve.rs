@@ -22,7 +22,7 @@ use prometheus::{IntCounterVec, Opts, core::Collector};
 use serde_json::{Value, json};
 use tokio::{
     signal::unix::{SignalKind, signal},
-    time::sleep,
+    time::{MissedTickBehavior, interval, sleep},
 };
 
 use crate::export::{api, runs_in_order};
@@ -30,9 +30,7 @@ use crate::export::{api, runs_in_order};
 const UNSIGNED: &str = "status.record.version!=,status.attestation.payloadType=";
 /// Work is taken in batches this far apart, so that signing a run does not delay the news of its result.
 const BATCH_DELAY: Duration = Duration::from_millis(25);
-const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// A resource that the API server keeps refusing must not hold up the rest. A restart tries it again.
-const MAX_REFUSALS: usize = 5;
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 struct Attester {
     client: Client,
@@ -58,22 +56,23 @@ pub async fn run(key: PathBuf) -> anyhow::Result<()> {
         stream::select(unsigned::<SandboxRun>(&attester.client), unsigned::<SandboxSession>(&attester.client))
             .ready_chunks(64)
     );
+    // Set aside, so that one which the API server keeps refusing does not hold up the rest.
+    let (mut failed, mut retry) = (vec![], interval(RETRY_INTERVAL));
+    retry.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let batch = tokio::select! {
             biased;
             _ = terminate.recv() => return Ok(()),
+            _ = retry.tick(), if !failed.is_empty() => std::mem::take(&mut failed),
             batch = due.next() => batch.unwrap_or_default(),
         };
         sleep(BATCH_DELAY).await;
         for (api, name) in batch {
-            for refusals in 1.. {
-                let Err(error) = attester.look_at(&api, &name).await else { break };
-                let refused = error.downcast_ref::<kube::Error>();
-                tracing::warn!(name, cause = refused.map_or_else(|| error.to_string(), brief), "cannot sign yet");
-                if refusals >= MAX_REFUSALS && matches!(refused, Some(kube::Error::Api(_))) {
-                    break;
-                }
-                sleep(RETRY_INTERVAL).await;
+            if let Err(error) = attester.look_at(&api, &name).await {
+                let cause = error.downcast_ref::<kube::Error>().map_or_else(|| error.to_string(), brief);
+                tracing::warn!(name, cause, "cannot sign yet");
+                failed.push((api, name));
+                retry.reset();
             }
         }
     }

@@ -67,6 +67,35 @@ fn a_broken_chain_is_refused_with_the_call_at_fault() {
 }
 
 #[test]
+fn a_forged_result_cannot_shelter_behind_a_signed_one() {
+    let honest = stored("single");
+    let forged = |extra: Value, has_kind: bool| {
+        let mut forged = honest.clone();
+        forged["status"]["result"]["stdout"] = json!("forged");
+        let fields = forged.as_object_mut().unwrap();
+        fields.retain(|field, _| has_kind || field != "kind");
+        fields.extend(extra.as_object().unwrap().clone());
+        format!("{SESSION}{forged}")
+    };
+    for extra in [
+        json!({"items": [honest]}),
+        json!({"items": []}),
+        json!({"level": "INFO"}),
+        honest["status"]["attestation"].clone(),
+    ] {
+        for has_kind in [true, false] {
+            assert!(verify(&forged(extra.clone(), has_kind), Order::Any).is_err(), "{extra}");
+        }
+    }
+}
+
+#[test]
+fn a_listing_may_hold_runs_that_were_refused() {
+    let listing = format!("{STORED}{}", json!({"kind": "SandboxRun", "status": {"phase": "Refused"}}));
+    assert_eq!(verify(&listing, Order::Any).map(|verdict| (verdict.runs, verdict.unfinished)), Ok((5, 1)));
+}
+
+#[test]
 fn any_order_forgives_order_and_repeats_but_no_gap() {
     assert_eq!(verify(&arranged("43s2121"), Order::Any).unwrap().runs, 4);
     assert!(verify(&arranged("431"), Order::Any).unwrap_err().contains("call 2 is missing"));

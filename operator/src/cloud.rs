@@ -90,8 +90,8 @@ pub async fn keep(context: &Context) {
                     account.reap(&**service, async |owner| context.peers.is_gone(&owner).await),
                 )
                 .await;
-                if let Ok(Err(cause)) = reaped {
-                    tracing::warn!(service = service.name(), cause, "cannot look for stray VMs");
+                if let Err(cause) = reaped.unwrap_or_else(|_| Err("the service did not answer in time".into())) {
+                    tracing::warn!(service = service.name(), cause, "cannot clear stray VMs");
                 }
             }
             sleep(REAP_INTERVAL).await;

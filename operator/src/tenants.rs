@@ -81,9 +81,10 @@ impl Tenant {
     }
 
     /// Its own limit first, so that no namespace has more than that many in the line for the overall one.
-    pub async fn run(&self) -> Permits {
+    /// The overall one only after `sandbox`, so that runs waiting on one pool do not hold up the others.
+    pub async fn run<T>(&self, sandbox: impl Future<Output = T>) -> (T, Permits) {
         let own = self.own.running.clone().acquire_owned().await;
-        own.into_iter().chain(self.overall.running.clone().acquire_owned().await).collect()
+        (sandbox.await, own.into_iter().chain(self.overall.running.clone().acquire_owned().await).collect())
     }
 
     fn take(&self, counter: fn(&Counters) -> &Arc<Semaphore>, count: usize, what: &str) -> Result<Permits, Refusal> {
@@ -108,10 +109,10 @@ mod tests {
         let quota = |count| Quota { running: count, queued: count, sessions: count };
         let tenants = Tenants::new(quota(1), quota(2));
         let [a, b, c] = ["a", "b", "c"].map(|namespace| tenants.get(namespace));
-        let held = (a.queue(0).unwrap(), b.queue(0).unwrap(), a.run().await);
+        let held = (a.queue(0).unwrap(), b.queue(0).unwrap(), a.run(async {}).await);
         assert!(tenants.get("a").queue(0).unwrap_err().message.starts_with("this namespace"));
         assert!(c.queue(0).unwrap_err().message.starts_with("the cluster"));
-        assert!(a.run().now_or_never().is_none() && b.run().now_or_never().is_some());
+        assert!(a.run(async {}).now_or_never().is_none() && b.run(async {}).now_or_never().is_some());
         drop(held);
         assert!(a.queue(QUEUE_UNIT_BYTES).is_err() && a.queue(0).is_ok());
     }

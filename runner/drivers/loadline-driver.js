@@ -49,7 +49,8 @@ const runScript = (source) => {
   });
   if (isCommonJs(source)) {
     const script = new Module(".");
-    script.filename = process.argv[1] = `${WORK}/script.js`;
+    script.filename = process.argv[1] = `${WORK}/.script.cjs`;
+    fs.writeFileSync(script.filename, source);
     script.paths = Module._nodeModulePaths(WORK);
     process.mainModule = script;
     script._compile(source, script.filename);
@@ -57,6 +58,7 @@ const runScript = (source) => {
     // A module resolves its imports from where its file is.
     process.argv[1] = `${WORK}/.script.mjs`;
     fs.writeFileSync(process.argv[1], source);
+    Object.assign(globalThis, { __dirname: WORK, __filename: process.argv[1] });
     settled = false;
     import(process.argv[1]).then(() => (settled = true));
   }
@@ -70,9 +72,25 @@ const openNotebook = () => {
   const handover = Symbol.for("loadline.handover");
   const stamps = new Map();
   const stamp = (path) => fs.statSync(path, { bigint: true, throwIfNoEntry: false })?.mtimeNs;
+  const { load } = Module.prototype;
+  Module.prototype.load = function (path, ...rest) {
+    if (path.startsWith(`${WORK}/`) && !stamps.has(path)) stamps.set(path, stamp(path));
+    return load.call(this, path, ...rest);
+  };
+  // A cell that has failed does not wait for its timers.
+  const timers = new Set();
+  for (const name of ["setTimeout", "setInterval"]) {
+    const apply = (start, _, args) => {
+      const timer = start(...args);
+      timers.add(timer);
+      return timer;
+    };
+    globalThis[name] = new Proxy(globalThis[name], { apply });
+  }
   let cells = 0;
 
   const fail = (error) => {
+    for (const timer of timers) clearTimeout(timer);
     if (typeof error?.stack === "string") error.stack = error.stack.replace(/\n +at Session\.post[^]*/, "");
     console.error("Uncaught", error);
     // The inspector's code has no module loader.
@@ -100,14 +118,16 @@ const openNotebook = () => {
 
   return (source) => {
     // Once a file of the run's own changes on disk, all of them are loaded afresh.
-    if ([...stamps].some(([path, then]) => stamp(path) !== then)) for (const path of stamps.keys()) delete require.cache[path];
+    if ([...stamps].some(([path, then]) => stamp(path) !== then)) {
+      for (const path of stamps.keys()) delete require.cache[path];
+      stamps.clear();
+    }
     let settled = false;
     process.exitCode = undefined;
     process.once("beforeExit", () => {
-      stamps.clear();
-      for (const path in require.cache) if (path.startsWith(`${WORK}/`)) stamps.set(path, stamp(path));
+      timers.clear();
       control.ref();
-      report(settled ? process.exitCode : UNSETTLED_AWAIT);
+      report(process.exitCode || (settled ? 0 : UNSETTLED_AWAIT));
     });
     evaluate(source).catch(fail).finally(() => (settled = true));
   };

@@ -6,6 +6,7 @@ import ast
 import atexit
 import builtins
 import contextlib
+import functools
 import gc
 import importlib
 import inspect
@@ -17,13 +18,15 @@ import sys
 import threading
 import traceback
 import types
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 import host
 from loadline_frames import Channel
 
 _WORK = os.getcwd()
-_SCRIPT = os.path.join(os.path.dirname(__file__), "script.py")
+_SCRIPT = os.path.join(_WORK, ".script.py")
 
 
 def main() -> None:
@@ -35,7 +38,7 @@ def main() -> None:
     for name in filter(None, os.environ.get("LOADLINE_PRELOAD", "").split(",")):
         importlib.import_module(name)
     sys.path.insert(0, _WORK)
-    vars(builtins)["host"] = host
+    vars(builtins).update(host=host, __echo__=sys.displayhook)
     # Collections then skip all that is loaded so far, which makes the end of a run cheap.
     gc.freeze()
 
@@ -50,9 +53,7 @@ def main() -> None:
         else:
             _save(script, body)
         code = _run(script, body.decode("utf-8-sig"), f"<cell {cells}>" if is_session else _SCRIPT, is_session)
-        if is_session:
-            own_modules.note()
-        else:
+        if not is_session:
             _wind_up(script)
         _flush()
         if os.getpid() != driver_pid:
@@ -73,11 +74,12 @@ def _run(script: types.ModuleType, source: str, name: str, echoes: bool) -> int:
         tree = ast.parse(source, name)
         last = tree.body[-1] if tree.body else None
         if echoes and isinstance(last, ast.Expr):
-            tree.body.pop()
-            _evaluate(tree, name, script)
-            sys.displayhook(_evaluate(ast.Expression(last.value), name, script))
-        else:
-            _evaluate(tree, name, script)
+            last.value = ast.Call(ast.Name("__echo__", ast.Load()), [last.value], [])
+            ast.fix_missing_locations(last)
+        code = compile(tree, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        value = eval(code, vars(script))
+        if code.co_flags & inspect.CO_COROUTINE:
+            _awaiter()(value)
     except SystemExit as leaving:
         if leaving.code is None or isinstance(leaving.code, int):
             # As on Unix only the low byte counts, but a failure never wraps round to success.
@@ -93,15 +95,12 @@ def _run(script: types.ModuleType, source: str, name: str, echoes: bool) -> int:
     return 0
 
 
-def _evaluate(tree: ast.Module | ast.Expression, name: str, script: types.ModuleType) -> Any:
-    mode = "exec" if isinstance(tree, ast.Module) else "eval"
-    code = compile(tree, name, mode, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    value = eval(code, vars(script))
-    if code.co_flags & inspect.CO_COROUTINE:
-        import asyncio
+@functools.cache
+def _awaiter() -> Callable[[Any], object]:
+    """One loop for all cells, so that what one cell starts another can await."""
+    import asyncio
 
-        return asyncio.run(value)
-    return value
+    return asyncio.new_event_loop().run_until_complete
 
 
 def _wind_up(script: types.ModuleType) -> None:
@@ -131,13 +130,16 @@ class _OwnModules:
     """Modules imported from the run's directory. Once one changes on disk, all are imported afresh."""
 
     def __init__(self) -> None:
-        self._preloaded = set(sys.modules)
         self._stamps: dict[str, tuple[str, object]] = {}
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
 
-    def note(self) -> None:
-        paths = {name: getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - self._preloaded}
-        own = {name: path for name, path in paths.items() if isinstance(path, str) and path.startswith(_WORK + "/")}
-        self._stamps = {name: (path, _stamp(path)) for name, path in own.items()}
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target)
+        if spec and spec.origin and spec.origin.startswith(_WORK + "/"):
+            self._stamps.setdefault(name, (spec.origin, _stamp(spec.origin)))
+        return spec
 
     def forget_changed(self) -> None:
         sys.path_importer_cache.pop(_WORK, None)
@@ -145,6 +147,7 @@ class _OwnModules:
             importlib.invalidate_caches()
             for name in self._stamps:
                 sys.modules.pop(name, None)
+            self._stamps.clear()
 
 
 def _stamp(path: str) -> object:

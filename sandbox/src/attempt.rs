@@ -93,14 +93,20 @@ impl Attempt {
         let frames = request.into_frames(Start { seed: high ^ low, session: in_session, ..broker.start() });
 
         let mut captured = Captured::new(&run.spec);
+        let mut has_begun = false;
+        let conversation = async {
+            has_begun = true;
+            converse(&mut sandbox.link, &broker, frames, &mut captured).await
+        };
         let mut cause = tokio::select! {
             biased;
             () = cancelled => Stop::Cancelled,
             () = sleep(allowed) => Stop::Deadline(allowed.as_secs()),
-            ending = converse(&mut sandbox.link, &broker, frames, &mut captured) => ending.map_or_else(Stop::Broken, Stop::Guest),
+            ending = conversation => ending.map_or_else(Stop::Broken, Stop::Guest),
         };
         let trace = broker.into_trace();
         let is_quiet = match cause {
+            _ if !has_begun => true,
             Stop::Guest(_) => true,
             Stop::Broken(_) => false,
             // Without a stream, even the output comes only after the runner's own deadline.

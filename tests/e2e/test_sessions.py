@@ -79,6 +79,33 @@ def test_variables_last_and_records_form_a_chain(tenant, provider, runtime):
     assert len({record["sandboxUid"] for record in records}) == 1
 
 
+HABITS = {
+    "typescript": ["export interface A {}\nexport const a: A = 6; export function f() { return 7 }", "+a * f()"],
+    "node": [
+        "const { writeFileSync: write } = require('fs'); write('m.js', 'exports.v = 1'); require('./m.js')\n"
+        "await new Promise((done) => setTimeout(done, 20)); write('m.js', 'exports.v = 42')\n"
+        "setInterval(() => {}, 100); throw new Error()",
+        "require('./m.js').v",
+    ],
+    "python": [
+        "import asyncio, pathlib; file = pathlib.Path('m.py'); file.write_text('v = 1'); import m\n"
+        "file.write_text('v = 40'); task = asyncio.create_task(asyncio.sleep(0.1, 2)); await asyncio.sleep(0)",
+        "import m; m.v + await task",
+    ],
+}
+
+
+@pytest.mark.parametrize("runtime", HABITS)
+def test_exports_edits_timers_and_tasks_carry_over_as_in_a_notebook(tenant, runtime):
+    runs = run_in_session(tenant, "pod-runc", runtime, [{"code": code} for code in HABITS[runtime]])
+    assert printed(runs[-1]) == ("Completed", "42\n", False)
+
+
+def test_a_kill_for_memory_is_not_laid_to_a_later_step(tenant):
+    run = tenant.run(runtime="python", steps=["python -c 'b\"a\" * (2 << 30)' || true", "exit 3"], minimumIsolation="container")
+    assert (outcome(run)[1], run["status"]["result"]["exitCode"]) == ("NonZeroExit", 3)
+
+
 def test_a_patch_fixes_a_test_and_nothing_else_is_left_behind(tenant, api, tier):
     name = sh(
         LOADLINE, "session", "open", "-n", tenant.name, "--runtime", "python", "--min-isolation", tier

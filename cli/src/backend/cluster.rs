@@ -19,7 +19,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Control, RunError};
+use super::{Control, Passing, RunError};
 
 /// Tells this process's create from someone else's run of the same name.
 const REQUEST_ANNOTATION: &str = "loadline.dev/request-id";
@@ -174,8 +174,9 @@ fn explain(error: kube::Error) -> anyhow::Error {
         {
             anyhow!("Loadline is not installed on this cluster. Install its chart, or add --local wasm")
         }
+        kube::Error::Api(answer) if answer.code == 429 => anyhow!(Passing(answer.message)),
         kube::Error::Api(answer) => anyhow!("{}", answer.message),
-        error => anyhow!("cannot reach the cluster: {}", anyhow::Error::from(error).root_cause()),
+        error => anyhow!(Passing(format!("cannot reach the cluster: {}", anyhow::Error::from(error).root_cause()))),
     }
 }
 

@@ -141,7 +141,9 @@ impl Server {
         };
         let session = SandboxSession { metadata: Default::default(), spec, status: None };
         let session = self.backend.open_session(session, &Control { cancelled, waiting: &|_| {} }).await?;
-        ensure!(session.phase() == Some(SessionPhase::Open), "{}", describe(&session));
+        if session.phase() != Some(SessionPhase::Open) {
+            return Ok(Report::refusal(describe(&session), session.status.and_then(|status| status.reason)));
+        }
         self.sessions.lock().await.insert(session.name_any());
         Ok(CallToolResult::structured(
             json!({"session": session.name_any(), "isolation": session.status.and_then(|status| status.isolation)}),

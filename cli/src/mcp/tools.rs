@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::backend::RunError;
+use crate::backend::{Passing, RunError};
 
 /// A larger artifact that is not an image would only fill the model's context.
 const MAX_INLINE_BYTES: usize = 64 << 10;
@@ -112,11 +112,16 @@ pub struct Report {
     run: Option<String>,
 }
 
+fn may_pass(refusal: Option<&str>) -> bool {
+    matches!(refusal, Some("Capacity" | "EnvironmentUnavailable"))
+}
+
 impl Report {
     pub fn of(run: Result<SandboxRun, RunError>) -> CallToolResult {
         let without_status = |phase: Phase, ran, error: anyhow::Error| Self {
             phase: phase.to_string(),
             ran,
+            retryable: phase == Phase::Refused && error.is::<Passing>(),
             message: format!("{error:#}"),
             ..Self::default()
         };
@@ -132,6 +137,18 @@ impl Report {
         };
         result.content.extend(images);
         result
+    }
+
+    pub fn refusal(message: String, reason: Option<String>) -> CallToolResult {
+        let (phase, retryable) = (Phase::Refused.to_string(), may_pass(reason.as_deref()));
+        CallToolResult::structured_error(json!(Self {
+            phase,
+            ran: "no",
+            message,
+            reason,
+            retryable,
+            ..Self::default()
+        }))
     }
 
     fn of_finished(run: SandboxRun) -> (Self, Vec<ContentBlock>) {
@@ -156,8 +173,7 @@ impl Report {
                 Phase::Lost => "maybe",
                 _ => "yes",
             },
-            retryable: phase == Phase::Refused
-                && matches!(status.reason.as_deref(), Some("Capacity" | "EnvironmentUnavailable")),
+            retryable: phase == Phase::Refused && may_pass(status.reason.as_deref()),
             reason: status.reason,
             message: status.message.unwrap_or_default(),
             isolation: status.isolation,

@@ -10,7 +10,7 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use loadline_api::{self as api, Phase, Refusal, RefusalReason::Cancelled, RunStatus, SandboxRun, size::OBJECT_LIMIT};
-use loadline_sandbox::{Finished, status};
+use loadline_sandbox::{Finished, session::Closing, status};
 use prepare::Prepared;
 use tokio::time::{Instant, sleep};
 
@@ -123,11 +123,12 @@ impl Conductor {
         let times = report::Times { queued, ran: began.elapsed() };
         let status = self.store(&mut finished).await;
         drop(_permits);
-        // A run that was deleted has left no record, so its reservation stands, and closes the session.
-        if let Some((mut turn, record)) =
-            turn.zip(self.stored.object.status.as_ref().and_then(|status| status.record.as_ref()))
-        {
-            turn.settle(Some(record), finished.reclaim()).await;
+        if let Some(mut turn) = turn {
+            match self.stored.object.status.as_ref().and_then(|status| status.record.as_ref()) {
+                Some(record) => turn.settle(Some(record), finished.reclaim()).await,
+                // Here, because a new leader waits on this process for as long as it lives.
+                None => turn.close(&self.context, Closing::RunDeleted).await,
+            }
         }
         sleep(TIDY_DELAY).await;
         report::ending(&self.context, &self.stored.object, &status, Some((&finished, times)));

@@ -34,7 +34,10 @@ impl Conductor {
         let (context, tenant) = (self.context.clone(), self.tenant.clone());
         let (offer, timeout) = self.admit(None).await.map(|plan| (plan.offer(), plan.timeout()))?;
         let (pool, namespace) = (&context.site.pools[offer], self.stored.object.namespace().unwrap_or_default());
-        let arrival = async { Ok((tenant.run().await, pool.take(Order::new(namespace, timeout)).await?)) };
+        let arrival = async {
+            let (sandbox, permits) = tenant.run(async { pool.take(Order::new(namespace, timeout)).await }).await;
+            Ok((permits, sandbox?))
+        };
         let (_permits, sandbox) = self.wait("a sandbox", &|| pool.state().trouble).until(arrival).await?;
         // A profile or a floor may have changed during the wait.
         let plan = self.admit(None).await?;
@@ -53,7 +56,7 @@ impl Conductor {
             let mut patience = RECHECK_INTERVAL / 20;
             loop {
                 if let Ok(turn) = timeout_at(Instant::now() + patience, ticket.turn()).await {
-                    return Ok(Ok((turn.ok_or(NoStart::Reconsider)?, tenant.run().await)));
+                    return Ok(Ok((turn.ok_or(NoStart::Reconsider)?, tenant.run(async {}).await.1)));
                 }
                 patience = RECHECK_INTERVAL;
                 if !ticket.is_attended() {

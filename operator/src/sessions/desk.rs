@@ -150,6 +150,12 @@ impl Held {
         false
     }
 
+    pub async fn close(&mut self, context: &Context, closing: session::Closing) {
+        if self.amend(|stored| session::closed(stored, closing)).await {
+            crate::report::session(context, &self.stored.object);
+        }
+    }
+
     pub async fn reserve(&mut self, run: &SandboxRun) -> bool {
         self.amend(|stored| session::reserved(stored, run)).await
     }

@@ -48,7 +48,8 @@ pub async fn attend(context: Arc<Context>, stored: Stored<SandboxSession>, signa
         gone: signals.gone.clone(),
         me: context.peers.me.clone(),
     }));
-    let mut attendant = Attendant { context, signals, desk, tenant, permits: None, seen: Instant::now() };
+    let lifetime = Duration::from_secs(context.limits.max_session_seconds);
+    let mut attendant = Attendant { context, signals, desk, tenant, permits: None, lifetime, seen: Instant::now() };
     attendant.desk.attendants.fetch_add(1, Relaxed);
     attendant.context.sessions.runs_synced.cancelled().await;
     loop {
@@ -80,6 +81,7 @@ struct Attendant {
     tenant: Arc<Tenant>,
     /// Present while this process holds the session.
     permits: Option<Permits>,
+    lifetime: Duration,
     seen: Instant,
 }
 
@@ -116,11 +118,13 @@ impl Attendant {
         let decide = |around: &Surroundings| site.rules.admit_session(&stored.object, around.namespace_labels);
         let (offer, floor) = cache.decide(&stored.object.metadata, None, self.seen, decide, |_| false).await?;
         if self.permits.is_none() {
-            self.permits = Some(self.tenant.open_session()?);
+            let mut permits = self.tenant.open_session()?;
+            permits.push(site.pools[offer].seat_session()?);
+            self.permits = Some(permits);
         }
         let (pool, deadline) = (&site.pools[offer], self.seen + limits.max_queue());
-        let lifetime = Duration::from_secs(limits.max_session_seconds).min(pool.offer.longest.unwrap_or(Duration::MAX));
-        let taken = pool.take(Order::new(stored.object.namespace().unwrap_or_default(), lifetime));
+        self.lifetime = self.lifetime.min(pool.offer.longest.unwrap_or(Duration::MAX));
+        let taken = pool.take(Order::new(stored.object.namespace().unwrap_or_default(), self.lifetime));
         let wait = Wait {
             stored,
             tenant: &self.tenant,
@@ -146,10 +150,8 @@ impl Attendant {
             has_passed(status.idle_since.as_ref(), spec.idle_timeout_seconds.unwrap_or(DEFAULT_IDLE_TIMEOUT_SECONDS));
         let closing = if self.signals.stop.is_cancelled() {
             Closing::Closed
-        } else if has_passed(
-            status.placement.as_ref().map(|placement| &placement.started_at),
-            self.context.limits.max_session_seconds,
-        ) {
+        } else if has_passed(status.placement.as_ref().map(|placement| &placement.started_at), self.lifetime.as_secs())
+        {
             Closing::LifetimeExceeded
         } else if !held.sandbox.as_mut().is_some_and(Sandbox::is_waiting) {
             Closing::SandboxLost
@@ -163,13 +165,7 @@ impl Attendant {
                 () = sleep(RECHECK_INTERVAL / 4) => return,
             }
         };
-        self.close(&mut held, closing).await;
-    }
-
-    async fn close(&self, held: &mut Held, closing: Closing) {
-        if held.amend(|stored| session::closed(stored, closing)).await {
-            report::session(&self.context, &held.stored.object);
-        }
+        held.close(&self.context, closing).await;
     }
 
     /// Leaves a pod for the next leader. Any other sandbox cannot outlive this process.
@@ -178,7 +174,7 @@ impl Attendant {
             && held.sandbox.is_some()
             && self.context.lead.is_draining()
         {
-            self.close(held, Closing::OperatorRestarted).await;
+            held.close(&self.context, Closing::OperatorRestarted).await;
         }
     }
 
@@ -195,8 +191,11 @@ impl Attendant {
             return drop(held.stored.write(session::held_by(&held.stored.object, &held.me)).await);
         }
         let Some(placement) = status.placement.filter(|placement| placement.provider == "pod") else {
-            return self
-                .close(held, if self.permits.is_some() { Closing::SandboxLost } else { Closing::OperatorRestarted })
+            return held
+                .close(
+                    &self.context,
+                    if self.permits.is_some() { Closing::SandboxLost } else { Closing::OperatorRestarted },
+                )
                 .await;
         };
         for _ in 0..if held.has_lost_sandbox { 0 } else { ADOPTION_TRIES } {
@@ -209,7 +208,7 @@ impl Attendant {
                 Err(OpenError::Unfit(_)) => break,
             }
         }
-        self.close(held, Closing::SandboxLost).await;
+        held.close(&self.context, Closing::SandboxLost).await;
     }
 
     /// Finds out what became of the run for which a number is reserved.

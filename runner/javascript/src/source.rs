@@ -8,7 +8,7 @@ use oxc_ast::ast::{Statement, VariableDeclarationKind};
 use oxc_codegen::{Codegen, CodegenOptions};
 use oxc_parser::Parser;
 use oxc_semantic::SemanticBuilder;
-use oxc_span::SourceType;
+use oxc_span::{GetSpan, SourceType};
 use oxc_transformer::{TransformOptions, Transformer};
 
 const TYPESCRIPT_NAME: &str = "script.ts";
@@ -28,7 +28,7 @@ pub fn prepare(code: &str, start: &Start) -> Result<Source, String> {
         false => Source { name: "script.js", text: code.to_owned(), original_lines: vec![] },
     };
     if start.session {
-        source.text = allow_redeclaring(&source.text);
+        source.text = allow_redeclaring(&drop_exports(&source.text));
     }
     Ok(source)
 }
@@ -55,6 +55,23 @@ fn strip_types(code: &str) -> Result<Source, String> {
         original_lines.resize(original_lines.len().max(token.get_dst_line() as usize + 1), token.get_src_line() + 1);
     }
     Ok(Source { name: TYPESCRIPT_NAME, text: printed.code, original_lines })
+}
+
+/// `export` would make a cell a module, whose variables no later cell can see.
+fn drop_exports(code: &str) -> String {
+    let (allocator, mut text) = (Allocator::default(), code.to_owned());
+    for statement in &Parser::new(&allocator, code, SourceType::unambiguous()).parse().program.body {
+        let (start, end) = (statement.span().start as usize, statement.span().end as usize);
+        let Some(rest) = code[start..end].strip_prefix("export").filter(|_| statement.is_module_declaration()) else {
+            continue;
+        };
+        let rest = rest.trim_start();
+        let kept = if rest.starts_with('{') { "" } else { rest.strip_prefix("default").unwrap_or(rest) };
+        let dropped = start..end - kept.len();
+        let blank: String = code[dropped.clone()].bytes().map(|byte| if byte == b'\n' { '\n' } else { ' ' }).collect();
+        text.replace_range(dropped, &blank);
+    }
+    text
 }
 
 /// Turns top-level `const`, `let` and `class` into `var`, so that a cell can be sent again, as in a notebook.

@@ -2,13 +2,17 @@
 
 mod turns;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::future::BoxFuture;
 use loadline_api::{Refusal, RefusalReason};
 use serde::Deserialize;
 use tokio::{
-    sync::{Semaphore, mpsc, oneshot, watch},
+    sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch},
     task::JoinSet,
     time::{Instant, MissedTickBehavior, interval},
 };
@@ -46,11 +50,20 @@ type Waiter = oneshot::Sender<Result<Sandbox, Refusal>>;
 pub struct Pool {
     pub offer: Offer,
     source: Source,
+    seats: Arc<Semaphore>,
 }
+
+/// Sessions may hold three quarters of a pool, so that single runs always have a way in.
+fn seats(max: usize) -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(max - max / 4))
+}
+
+/// Each caller's own line. Only the head of each waits for a slot, so callers take turns.
+type Lines = Arc<parking_lot::Mutex<HashMap<String, Arc<Mutex<()>>>>>;
 
 enum Source {
     Stock { requests: mpsc::UnboundedSender<(String, Waiter)>, state: watch::Receiver<PoolState> },
-    OnDemand { provider: Arc<dyn Provider>, slots: Arc<Semaphore>, max: usize },
+    OnDemand { provider: Arc<dyn Provider>, slots: Arc<Semaphore>, max: usize, lines: Lines },
 }
 
 impl Pool {
@@ -62,7 +75,7 @@ impl Pool {
     ) -> (Self, impl Future<Output = ()> + Send) {
         let (requests, inbox) = mpsc::unbounded_channel();
         let (report, state) = watch::channel(PoolState { warm_target: size.warm, ..PoolState::default() });
-        let pool = Self { offer: provider.offer(), source: Source::Stock { requests, state } };
+        let pool = Self { offer: provider.offer(), source: Source::Stock { requests, state }, seats: seats(size.max) };
         let slots = Arc::new(Semaphore::new(size.max));
         let stock = Stock {
             provider,
@@ -79,11 +92,17 @@ impl Pool {
 
     /// For sandboxes that are paid for by the second, and so made only to order. They share `max`.
     pub fn on_demand(providers: Vec<Arc<dyn Provider>>, max: usize) -> impl Iterator<Item = Self> {
-        let slots = Arc::new(Semaphore::new(max));
+        let (slots, seats, lines) = (Arc::new(Semaphore::new(max)), seats(max), Lines::default());
         providers.into_iter().map(move |provider| Self {
             offer: provider.offer(),
-            source: Source::OnDemand { provider, slots: slots.clone(), max },
+            source: Source::OnDemand { provider, slots: slots.clone(), max, lines: lines.clone() },
+            seats: seats.clone(),
         })
+    }
+
+    pub fn seat_session(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let full = "this runtime has as many sessions open as its pool allows: try again when some have ended";
+        self.seats.clone().try_acquire_owned().map_err(|_| RefusalReason::Capacity.because(full))
     }
 
     /// Dropping the future leaves the queue.
@@ -98,10 +117,14 @@ impl Pool {
                         .unwrap_or_else(|_| Err(RefusalReason::EnvironmentUnavailable.because("the pool has closed")))
                 })
             }
-            Source::OnDemand { provider, slots, .. } => {
-                let (provider, slots) = (provider.clone(), slots.clone());
+            Source::OnDemand { provider, slots, lines, .. } => {
+                let (provider, slots, mut lines) = (provider.clone(), slots.clone(), lines.lock());
+                lines.retain(|_, line| Arc::strong_count(line) > 1);
+                let line = lines.entry(order.caller.clone()).or_default().clone();
                 Box::pin(async move {
+                    let head = line.lock().await;
                     let slot = slots.acquire_owned().await.ok();
+                    drop(head);
                     Ok(Sandbox { _slot: slot, ..provider.open(&order).await? })
                 })
             }

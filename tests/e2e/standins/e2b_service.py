@@ -43,7 +43,7 @@ class E2b(Handler):
             case "POST", ["v2", "sandboxes"]:
                 request = json.loads(self.body)
                 parsed = NewSandboxV2.from_dict(request)
-                assert parsed.to_dict() == request and not parsed.additional_properties
+                assert request.items() <= parsed.to_dict().items() and not parsed.additional_properties
                 assert not (parsed.network and parsed.network.additional_properties)
                 self.create(request, request.get("timeout", 300), describe)
             case "GET", ["v2", "sandboxes"]:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import os
 import threading
 import time
 import uuid
@@ -33,7 +34,10 @@ class Kind:
     def __init__(self, api: CustomObjectsApi, namespace: str, kind: str, waiting_phases: set[str]) -> None:
         self._api, self._kind, self._waiting_phases = api, kind, waiting_phases
         self._where = (GROUP, VERSION, namespace, kind.lower() + "s")
-        self._label = uuid.uuid4().hex
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._pid, self._label = os.getpid(), uuid.uuid4().hex
         self._lock = threading.Lock()
         self._waiters: dict[str, Future[Resource]] = {}
         self._created: set[str] = set()
@@ -44,6 +48,10 @@ class Kind:
         return f"{self._kind.removeprefix('Sandbox').lower()}-{uuid.uuid4().hex[:16]}"
 
     def submit(self, name: str, spec: dict[str, Any]) -> Future[Resource]:
+        # A forked child has the parent's connections, and none of its threads.
+        if self._pid != os.getpid():
+            self._api.api_client.rest_client.pool_manager.clear()
+            self._start_afresh()
         settled: Future[Resource] = Future()
         settled.set_running_or_notify_cancel()
         with self._lock:

@@ -89,6 +89,11 @@ impl Children {
         Ok(Child { pid, ending })
     }
 
+    /// So that a kill which an earlier run or step survived is not laid to this one.
+    pub fn forget_oom_kills(&self) {
+        self.oom_kills.set(oom_kills());
+    }
+
     fn reap(&self) {
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             let watcher = self.watched.borrow_mut().remove(&pid);
@@ -103,9 +108,8 @@ impl Children {
             0 => Ending::Code(0),
             code => {
                 self.output.drain();
-                let killed = oom_kills();
                 let out_of_memory =
-                    self.oom_kills.replace(killed) < killed || (code > 128 && self.output.v8_ran_out_of_memory.get());
+                    self.oom_kills.get() < oom_kills() || (code > 128 && self.output.v8_ran_out_of_memory.get());
                 if out_of_memory { Ending::OutOfMemory } else { Ending::Code(code) }
             }
         }

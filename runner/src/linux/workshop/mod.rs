@@ -160,9 +160,11 @@ impl Workshop {
             self.directory.write(&path, &content).with_context(|| format!("cannot write {path}"))?;
         }
         if start.steps.is_empty() {
+            self.children.forget_oom_kills();
             return self.interpreter.run(start.session, code).await;
         }
         for step in &start.steps {
+            self.children.forget_oom_kills();
             let ending = self.children.spawn("sh", &["-c", step])?.ended().await;
             self.output.drain();
             self.outbox.say(Outward::StepEnded(ending));

@@ -111,17 +111,17 @@ impl Account {
     ) -> Result<(), String> {
         // Listed before the ledger is read, because a reservation always comes before its VM.
         let (vms, ledger) = (service.list().await?, self.ledger().await.map_err(|error| error.message)?);
+        let mut strays = vec![];
         for vm in vms {
             let is_stray = match ledger.owner(&vm.lease) {
                 Some(owner) if owner == self.owner => !self.held.lock().contains(&vm.lease),
                 Some(owner) => is_gone(owner.to_owned()).await,
                 None => true,
             };
-            if is_stray {
-                service.delete(&vm.id).await?;
-            }
+            strays.extend(is_stray.then_some(vm.id));
         }
-        Ok(())
+        let deleted = futures::future::join_all(strays.iter().map(|id| delete(service, id))).await;
+        if deleted.contains(&false) { Err("a stray VM could not be deleted".into()) } else { Ok(()) }
     }
 
     /// A task of its own, so that nothing that interrupts `open` can leave a VM running or a reservation unsettled.

@@ -102,7 +102,9 @@ def test_exports_edits_timers_and_tasks_carry_over_as_in_a_notebook(tenant, runt
 
 
 def test_a_kill_for_memory_is_not_laid_to_a_later_step(tenant):
-    run = tenant.run(runtime="python", steps=["python -c 'b\"a\" * (2 << 30)' || true", "exit 3"], minimumIsolation="container")
+    run = tenant.run(
+        runtime="python", steps=["python -c 'b\"a\" * (2 << 30)' || true", "exit 3"], minimumIsolation="container"
+    )
     assert (outcome(run)[1], run["status"]["result"]["exitCode"]) == ("NonZeroExit", 3)
 
 

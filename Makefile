@@ -13,9 +13,9 @@ e2e:
 live-test:
 	tests/e2e/live
 
-# The long form of the fault test in `make e2e`.
+# The long form of the fault and flood tests in `make e2e`.
 fault-test:
-	FAULT_RUNS=300 tests/e2e/run -s -k no_fault
+	FAULT_RUNS=300 FLOOD_RUNS=2000 tests/e2e/run -s -k "no_fault or a_flood_from"
 
 fuzz:
 	tests/fuzz/run

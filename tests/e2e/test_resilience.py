@@ -8,6 +8,7 @@ import ssl
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -39,12 +40,15 @@ from harness import (
     upgraded,
     with_values,
 )
+from kubernetes.client import CustomObjectsApi
+from kubernetes.config import new_client_from_config
 from test_runs import HOLD
 from test_sessions import SESSION, closed, open_session
 
 CLUSTER = ROOT / "tests/e2e/cluster"
-# `make fault-test` sends 300.
+# `make fault-test` sends more.
 FAULT_RUNS = int(os.environ.get("FAULT_RUNS", 60))
+FLOOD_RUNS = int(os.environ.get("FLOOD_RUNS", 200))
 LEAN = ["runtimes.python.enabled=false", "runtimes.node.enabled=false"]
 
 
@@ -189,23 +193,18 @@ class TestWithTwoReplicas:
 
 
 def test_a_flood_from_one_namespace_holds_another_up_for_one_sandbox_at_most(tenant):
-    flooder = Tenant()
-    flooder.kubectl(
-        "create", "-f", "-", stdin="".join(json.dumps(flooder.manifest("1", "container")) for _ in range(2000))
-    )
-    single = tenant.run("1", "container")
-    flooder.kubectl(
-        "delete",
-        "--raw",
-        f"/apis/loadline.dev/v1alpha1/namespaces/{flooder.name}/sandboxruns?fieldSelector=status.phase=Pending",
-    )
-    flooder.kubectl(
-        "delete",
-        "--raw",
-        f"/apis/loadline.dev/v1alpha1/namespaces/{flooder.name}/sandboxruns?fieldSelector=status.phase=",
-    )
-    starts = sorted(run["status"]["record"]["startedAt"] for run in flooder.all_finished() if "record" in run["status"])
-    assert outcome(single)[0] == "Succeeded" and len(starts) < 1000
+    # kubectl sends one request at a time, which is too slow to be a flood.
+    flooder, client = Tenant(), CustomObjectsApi(new_client_from_config())
+    runs = "loadline.dev", "v1alpha1", flooder.name, "sandboxruns"
+    flood = [flooder.manifest("1", "container") for _ in range(FLOOD_RUNS)]
+    with ThreadPoolExecutor(10) as pool:
+        list(pool.map(lambda run: client.create_namespaced_custom_object(*runs, run), flood))
+        single = tenant.run("1", "container")
+        statuses = [run.get("status", {}) for run in client.list_namespaced_custom_object(*runs)["items"]]
+        list(pool.map(lambda run: client.delete_namespaced_custom_object(*runs, run["metadata"]["name"]), flood))
+    placements = filter(None, (status.get("record") or status.get("attempt") for status in statuses))
+    starts = [placement["startedAt"] for placement in placements]
+    assert outcome(single)[0] == "Succeeded" and 0 < len(starts) < FLOOD_RUNS / 2
     # Its creation time is rounded down to a second, in which the pool hands out at most its 16.
     created, started = (
         single["metadata"]["creationTimestamp"].removesuffix("Z"),

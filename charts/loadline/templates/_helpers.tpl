@@ -66,7 +66,7 @@ tiers:
   vm: {{ toJson $values.tiers.vm }}
 {{- $runtimes := dict }}
 {{- range $name, $given := $values.runtimes }}
-{{- $runtime := mergeOverwrite (dict "enabled" true "interpreter" "sh" "preload" list "memoryMiB" 512 "resources" (dict "limits" (dict "cpu" "1")) "pool" (dict "warm" 1 "max" 8)) (deepCopy $given) }}
+{{- $runtime := mergeOverwrite (dict "enabled" true "interpreter" "sh" "preload" list "memoryMiB" 512 "resources" (dict "requests" (dict "cpu" "20m" "memory" "64Mi") "limits" (dict "cpu" "1")) "pool" (dict "warm" 1 "max" 8)) (deepCopy $given) }}
 {{- if gt (int $runtime.pool.warm) (int $runtime.pool.max) }}
 {{- fail (printf "runtimes.%s.pool.warm is over its max: raise max" $name) }}
 {{- end }}

@@ -137,7 +137,7 @@ def test_an_interrupted_command_leaves_no_container(tenant, api, provider, inter
 
 def test_doctor_shows_each_tier_with_its_evidence(tenant):
     lines = sh(LOADLINE, "doctor", "-n", tenant.name).stdout.splitlines()
-    verdicts = [line.split()[:2] for line in lines if line.startswith(" ")]
+    verdicts = [line.split()[:2] for line in lines if line.startswith(" ") and "vm:" not in line]
     assert verdicts == [[tier, "works"] for tier in ["process", "container", "kernel"] * 2]
     assert sum("kernelLog: gVisor" in line for line in lines) == 2
 

@@ -11,7 +11,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
     core::object::HasStatus,
 };
-use loadline_api::{SandboxRun, SandboxSession, SessionPhase};
+use loadline_api::{RefusalReason, SandboxRun, SandboxSession, SessionPhase};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tokio::{
@@ -19,7 +19,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Control, Passing, RunError};
+use super::{Control, RunError};
 
 /// Tells this process's create from someone else's run of the same name.
 const REQUEST_ANNOTATION: &str = "loadline.dev/request-id";
@@ -174,9 +174,11 @@ fn explain(error: kube::Error) -> anyhow::Error {
         {
             anyhow!("Loadline is not installed on this cluster. Install its chart, or add --local wasm")
         }
-        kube::Error::Api(answer) if answer.code == 429 => anyhow!(Passing(answer.message)),
+        kube::Error::Api(answer) if answer.code == 429 => RefusalReason::Capacity.because(answer.message).into(),
         kube::Error::Api(answer) => anyhow!("{}", answer.message),
-        error => anyhow!(Passing(format!("cannot reach the cluster: {}", anyhow::Error::from(error).root_cause()))),
+        error => RefusalReason::EnvironmentUnavailable
+            .because(format!("cannot reach the cluster: {}", anyhow::Error::from(error).root_cause()))
+            .into(),
     }
 }
 

@@ -39,16 +39,6 @@ pub enum RunError {
     Unknown(anyhow::Error),
 }
 
-/// A cause that trying again may get past.
-#[derive(Debug)]
-pub struct Passing(String);
-
-impl std::fmt::Display for Passing {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.0.fmt(formatter)
-    }
-}
-
 impl From<RunError> for anyhow::Error {
     fn from(error: RunError) -> Self {
         let (RunError::NotCreated(error) | RunError::Unknown(error)) = error;

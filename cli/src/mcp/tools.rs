@@ -2,13 +2,13 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::ResourceExt;
-use loadline_api::{Artifact, File, Phase, RunSpec, SandboxRun, Tier};
+use loadline_api::{Artifact, File, Phase, Refusal, RunSpec, SandboxRun, Tier};
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject, Tool};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::backend::{Passing, RunError};
+use crate::backend::RunError;
 
 /// A larger artifact that is not an image would only fill the model's context.
 const MAX_INLINE_BYTES: usize = 64 << 10;
@@ -121,7 +121,8 @@ impl Report {
         let without_status = |phase: Phase, ran, error: anyhow::Error| Self {
             phase: phase.to_string(),
             ran,
-            retryable: phase == Phase::Refused && error.is::<Passing>(),
+            retryable: phase == Phase::Refused
+                && error.downcast_ref().is_some_and(|refusal: &Refusal| may_pass(Some(refusal.reason.into()))),
             message: format!("{error:#}"),
             ..Self::default()
         };

@@ -3,7 +3,11 @@
 use kube::api::{GroupVersionKind, Patch, PatchParams};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Watched, apply, output};
+use crate::{
+    cluster::{Cluster, Watched, apply},
+    process::output,
+    table::{Sample, timed},
+};
 
 const IMAGE: &str = "localhost/busybox:test";
 
@@ -12,7 +16,7 @@ pub struct ThreeWrites(Watched);
 
 impl ThreeWrites {
     pub fn new(cluster: &Cluster) -> anyhow::Result<Self> {
-        let is_new = output("kubectl", &["get", "crd/floors.bench.loadline.dev"], "").is_err();
+        let is_new = output("kubectl get crd/floors.bench.loadline.dev", "").is_err();
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         apply(&json!({
             "apiVersion": "apiextensions.k8s.io/v1",
@@ -25,14 +29,14 @@ impl ThreeWrites {
                 "versions": [{"name": "v1", "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema}],
             },
         }))?;
-        output("kubectl", &["wait", "crd/floors.bench.loadline.dev", "--for=condition=Established"], "")?;
+        output("kubectl wait crd/floors.bench.loadline.dev --for=condition=Established", "")?;
         // The API server holds back creates for a few seconds after it has learnt of a new kind.
         std::thread::sleep(std::time::Duration::from_secs(if is_new { 5 } else { 0 }));
         let kind = GroupVersionKind::gvk("bench.loadline.dev", "v1", "Floor");
         Ok(Self(Watched::new(&cluster.client, &cluster.namespace, kind, |status| status["phase"] == "Succeeded")))
     }
 
-    pub async fn once(&self, spec: Value) -> anyhow::Result<Value> {
+    pub async fn once(&self, spec: &Value) -> Sample {
         let write_twice = async |name: &str| {
             for phase in ["Running", "Succeeded"] {
                 self.0
@@ -42,7 +46,7 @@ impl ThreeWrites {
             }
             Ok(())
         };
-        self.0.create(spec, write_twice).await
+        timed(self.0.create(spec, write_twice)).await
     }
 }
 
@@ -61,9 +65,9 @@ impl Jobs {
         }))
     }
 
-    pub async fn once(&self, tier: &str) -> anyhow::Result<Value> {
+    pub async fn once(&self, tier: &str) -> Sample {
         let pod = pod(tier, json!([{"name": "echo", "image": IMAGE, "command": ["echo", "42"]}]));
-        self.0.create(json!({"ttlSecondsAfterFinished": 0, "template": {"spec": pod}}), async |_| Ok(())).await
+        timed(self.0.create(&json!({"ttlSecondsAfterFinished": 0, "template": {"spec": pod}}), async |_| Ok(()))).await
     }
 }
 
@@ -77,15 +81,15 @@ impl BarePods {
         }))
     }
 
-    pub async fn once(&self, tier: &str) -> anyhow::Result<()> {
+    pub async fn once(&self, tier: &str) -> Sample {
         let (containers, mut created) =
             (json!([{"name": "a", "image": IMAGE}, {"name": "b", "image": IMAGE}]), String::new());
         let remember = async |name: &str| {
             name.clone_into(&mut created);
             Ok(())
         };
-        self.0.create(pod(tier, containers), remember).await?;
+        let time = timed(self.0.create(&pod(tier, containers), remember)).await?;
         self.0.api.delete(&created, &kube::api::DeleteParams::default().grace_period(0)).await?;
-        Ok(())
+        Ok(time)
     }
 }

@@ -12,8 +12,10 @@ use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::{
-    cluster::{Cluster, apply, output},
-    table::{Samples, figure, heading, timed},
+    cluster::{Cluster, apply},
+    process::output,
+    specs::{TIERS, resource},
+    table::{figure, print, timed},
 };
 
 const NODE: &str = "10.250.0.1";
@@ -51,11 +53,8 @@ pub async fn measure(cluster: &Cluster) -> anyhow::Result<()> {
         "allow": [{"route": "GET /items/*"}],
         "maxCallsPerRun": 100_000,
     });
-    apply(
-        &json!({"apiVersion": "loadline.dev/v1alpha1", "kind": "GrantProfile", "metadata": {"name": name}, "spec": profile}),
-    )?;
+    apply(&resource("GrantProfile", name, &profile))?;
 
-    heading("One call at a time");
     let (mut sender, connection) =
         client::conn::http1::handshake(TokioIo::new(TcpStream::connect(address).await?)).await?;
     tokio::spawn(connection);
@@ -66,35 +65,38 @@ pub async fn measure(cluster: &Cluster) -> anyhow::Result<()> {
         ensure!(body == BODY);
         Ok(())
     };
-    let direct = Samples::take(CALLS, async || timed(call()).await).await?;
-    direct.print("Direct (baseline)", &direct);
+    let mut rows = vec![("Direct".to_owned(), vec![])];
+    for _ in 0..CALLS {
+        rows[0].1.push(timed(call()).await?);
+    }
 
     let get = r#"const get = async () => { if ((await host.get("/items/i-1")).onHand !== 7) throw 1 };"#;
     let run = async |tier: &str, code: &str| {
-        cluster.run(json!({"minimumIsolation": tier, "grantProfile": name, "code": format!("{get} {code}")})).await
+        cluster.run(&json!({"minimumIsolation": tier, "grantProfile": name, "code": format!("{get} {code}")})).await
     };
     let serial = format!(
         "const times = []; for (let i = 0; i < {CALLS}; i++) {{ const t = performance.now(); await get(); times.push((performance.now() - t).toFixed(4)) }} console.log(times.join(' '))"
     );
     // Each of these waits first, so that the pod that replaces its own has started before the clock does.
     let settle = "await new Promise((done) => setTimeout(done, 4000));";
-    for tier in ["process", "container", "kernel"] {
+    for tier in TIERS {
         cluster.rest().await?;
         let printed = run(tier, &format!("{settle} {serial}")).await?;
         let times = printed.split_whitespace().map(|millis| Ok(Duration::from_secs_f64(millis.parse::<f64>()? / 1e3)));
-        Samples::from(times.collect::<anyhow::Result<Vec<_>>>()?).print(&format!("Brokered, {tier}"), &direct);
+        rows.push((format!("Brokered, {tier}"), times.collect::<anyhow::Result<_>>()?));
     }
+    print("One call at a time", rows);
 
     println!("\n| Two runs, 32 calls in flight in each | Calls a second |\n|---|--:|");
     let wide = format!(
         "{settle} const t = Date.now(); await Promise.all(Array.from({{length: 32}}, async () => {{ for (let i = 0; i < 1000; i++) await get() }})); console.log(t, Date.now())"
     );
-    for tier in ["process", "container", "kernel"] {
+    for tier in TIERS {
         cluster.rest().await?;
         let printed = try_join_all([run(tier, &wide), run(tier, &wide)]).await?.concat();
         let mut times = printed.split_whitespace().map(str::parse).collect::<Result<Vec<u64>, _>>()?;
         times.sort();
         println!("| {tier} | {} |", figure(64_000.0 / ((times[3] - times[0]) as f64 / 1e3)));
     }
-    output("kubectl", &["-n", "loadline-system", "delete", "grantprofile,secret", name], "").map(drop)
+    output(&format!("kubectl -n loadline-system delete grantprofile,secret {name}"), "").map(drop)
 }

@@ -1,17 +1,22 @@
 //! A namespace to measure in, and a client that sees results by watching.
 
-use std::{collections::HashMap, pin::pin, process::Command, sync::Arc, time::Duration};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use futures::StreamExt;
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, PostParams},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams},
     runtime::{WatchStreamExt, watcher},
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{sync::oneshot, time::sleep};
+
+use crate::{
+    process::output,
+    table::{Sample, timed},
+};
 
 pub struct Cluster {
     pub client: Client,
@@ -19,26 +24,8 @@ pub struct Cluster {
     pub runs: Watched,
 }
 
-/// Runs a command, and returns what it printed.
-pub fn output(program: &str, arguments: &[&str], input: &str) -> anyhow::Result<String> {
-    use std::{io::Write, process::Stdio};
-    let mut command = Command::new(program);
-    let mut child = command
-        .args(arguments)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .context(program.to_owned())?;
-    // A command that reads no input may have gone already.
-    let _ = child.stdin.take().context("stdin")?.write_all(input.as_bytes());
-    let done = child.wait_with_output()?;
-    ensure!(done.status.success(), "{program} {arguments:?}: {}", String::from_utf8_lossy(&done.stderr));
-    Ok(String::from_utf8(done.stdout)?)
-}
-
 pub fn apply(resource: &Value) -> anyhow::Result<()> {
-    output("kubectl", &["apply", "-f", "-"], &resource.to_string()).map(drop)
+    output("kubectl apply -f -", &resource.to_string()).map(drop)
 }
 
 pub fn unique_name() -> String {
@@ -48,7 +35,7 @@ pub fn unique_name() -> String {
 impl Cluster {
     pub async fn enter() -> anyhow::Result<Self> {
         let (client, namespace) = (Client::try_default().await?, unique_name());
-        output("kubectl", &["create", "namespace", &namespace], "")?;
+        output(&format!("kubectl create namespace {namespace}"), "")?;
         let is_final =
             |status: &Value| status["phase"].as_str().is_some_and(|phase| !matches!(phase, "Pending" | "Running"));
         let runs = Watched::new(
@@ -60,28 +47,56 @@ impl Cluster {
         Ok(Self { client, namespace, runs })
     }
 
-    pub async fn leave(self) -> anyhow::Result<()> {
-        output("kubectl", &["delete", "namespace", &self.namespace], "").map(drop)
+    pub fn leave(self) -> anyhow::Result<()> {
+        output(&format!("kubectl delete namespace {} --wait=false", self.namespace), "").map(drop)
+    }
+
+    /// Does `work` with these changes to the chart's values.
+    pub async fn with_values(
+        &self,
+        values: Value,
+        work: impl Future<Output = anyhow::Result<()>>,
+    ) -> anyhow::Result<()> {
+        output(
+            &format!("helm -n loadline-system upgrade loadline charts/loadline --reuse-values --set-json {values}"),
+            "",
+        )?;
+        self.rest().await?;
+        let done = work.await;
+        output("helm -n loadline-system rollback loadline", "")?;
+        done
     }
 
     /// Waits until the pools are full and the node has finished starting and removing pods.
     pub async fn rest(&self) -> anyhow::Result<()> {
-        output("scripts/await-warm", &[], "")?;
+        output("scripts/await-warm", "")?;
         sleep(Duration::from_millis(500)).await;
         Ok(())
     }
 
+    /// Waits until the attester has caught up.
+    pub async fn signed(&self) -> anyhow::Result<()> {
+        let unsigned = ListParams::default().fields("status.attestation.payloadType=").limit(1);
+        while !self.runs.api.list(&unsigned).await?.items.is_empty() {
+            sleep(Duration::from_secs(3)).await;
+        }
+        Ok(())
+    }
+
     /// Returns what the run printed.
-    pub async fn run(&self, spec: Value) -> anyhow::Result<String> {
+    pub async fn run(&self, spec: &Value) -> anyhow::Result<String> {
         let status = self.runs.create(spec, async |_| Ok(())).await?;
         ensure!(status["phase"] == "Succeeded", "a run did not succeed: {status}");
         Ok(status["result"]["stdout"].as_str().unwrap_or_default().to_owned())
     }
 
-    pub async fn answer(&self, spec: Value) -> anyhow::Result<()> {
-        let printed = self.run(spec).await?;
-        ensure!(printed == "42\n", "the answer was {printed:?}");
-        Ok(())
+    pub async fn answer(&self, spec: &Value) -> Sample {
+        timed(async {
+            let printed = self.run(spec).await?;
+            ensure!(printed == "42\n", "the answer was {printed:?}");
+            Ok(())
+        })
+        .await
     }
 }
 
@@ -116,7 +131,7 @@ impl Watched {
     /// Creates one, does `then` with its name, and returns its final status once the watch has seen that.
     pub async fn create(
         &self,
-        spec: Value,
+        spec: &Value,
         then: impl AsyncFnOnce(&str) -> anyhow::Result<()>,
     ) -> anyhow::Result<Value> {
         let (name, (waiter, finished)) = (unique_name(), oneshot::channel());

@@ -1,60 +1,47 @@
 //! What each interface adds to a warm run. They are at the process tier, so that no pod starts between samples.
 
-use std::time::Duration;
-
-use anyhow::ensure;
 use serde_json::json;
 
 use crate::{
-    cluster::{Cluster, output, unique_name},
-    local::{LOADLINE, command},
-    runs::{one_liner, paced},
-    table::{Samples, heading, timed},
+    cluster::{Cluster, unique_name},
+    process::{LOADLINE, PythonClient, answer, output},
+    specs::{largest, one_liner, resource},
+    table::{PACE, Race, timed},
 };
 
-const SAMPLES: usize = 40;
-
 pub async fn measure(cluster: &Cluster) -> anyhow::Result<()> {
-    heading("One line at process, by interface");
-    let (api, namespace) = (paced(async || cluster.answer(one_liner("process")).await).await?, &cluster.namespace);
-    api.print("The API, with a watch (baseline)", &api);
-
-    let python =
-        std::env::var("CLUSTER_TOOLS").unwrap_or_else(|_| "/var/cache/test-cluster".into()) + "/python/bin/python";
-    for (name, interface) in [("MCP", "mcp"), ("Python", "sync"), ("Python, async", "async")] {
-        let arguments = [
-            "PYTHONPATH=clients/python/src",
-            &python,
-            "tests/bench/clients.py",
-            interface,
-            namespace,
-            &SAMPLES.to_string(),
-        ];
-        let printed = output("env", &arguments, "")?;
-        let times = printed.split_whitespace().map(|seconds| Ok(Duration::from_secs_f64(seconds.parse()?)));
-        Samples::from(times.collect::<anyhow::Result<Vec<_>>>()?).print(name, &api);
+    let (namespace, mut clients) = (&cluster.namespace, vec![]);
+    for (name, client) in [("MCP", "mcp"), ("Python", "python"), ("Python, async", "python-async")] {
+        let client = PythonClient::start(client, namespace)?;
+        client.sample(&one_liner("javascript", "process"))?;
+        clients.push((name, client));
     }
-    command(SAMPLES, LOADLINE, &format!("run -n {namespace} --min-isolation process -"))
-        .await?
-        .print("`loadline run`, with its start", &api);
-
-    let kubectl = async || {
-        let name = unique_name();
-        let run = json!({"apiVersion": "loadline.dev/v1alpha1", "kind": "SandboxRun", "metadata": {"name": name}, "spec": one_liner("process")});
-        output("kubectl", &["-n", namespace, "create", "-f", "-"], &run.to_string())?;
-        let wait = [
-            "-n",
-            namespace,
-            "wait",
-            "sandboxrun",
-            &name,
-            "--for=condition=Finished",
-            "-o",
-            "jsonpath={.status.result.stdout}",
-        ];
-        ensure!(output("kubectl", &wait, "")? == "42\n");
-        Ok(())
-    };
-    Samples::take(10, async || timed(kubectl()).await).await?.print("`kubectl create`, then `wait`", &api);
+    for (size, rounds, mut spec) in [
+        ("One line", 100, one_liner("javascript", "process")),
+        ("The largest input", 15, largest("javascript", "process")),
+    ] {
+        // As the clients set it.
+        spec["ttlSecondsAfterFinished"] = json!(3600);
+        let (spec, mut race) = (&spec, Race::default());
+        race.row("The API, with a watch", async || cluster.answer(spec).await);
+        for (name, client) in &clients {
+            race.row(*name, async || client.sample(spec));
+        }
+        race.row("`loadline run`, with its start", async || {
+            let run = resource("SandboxRun", &unique_name(), spec).to_string();
+            timed(answer(&format!("{LOADLINE} run -n {namespace} -f -"), &run)).await
+        });
+        race.row("`kubectl create`, then `wait`", async || {
+            let name = unique_name();
+            let run = resource("SandboxRun", &name, spec).to_string();
+            let wait = format!("wait sandboxrun/{name} --for=condition=Finished -o jsonpath={{.status.result.stdout}}");
+            timed(async {
+                output(&format!("kubectl -n {namespace} create -f -"), &run)?;
+                answer(&format!("kubectl -n {namespace} {wait}"), "").await
+            })
+            .await
+        });
+        race.run(&format!("{size} at process, by interface"), rounds, PACE).await?;
+    }
     Ok(())
 }

@@ -5,40 +5,52 @@ mod baselines;
 mod calls;
 mod cluster;
 mod interfaces;
+mod load;
 mod local;
+mod memory;
+mod process;
 mod runs;
-mod stored;
+mod specs;
 mod table;
+mod verify;
 
 use anyhow::bail;
 use cluster::Cluster;
 
-const SECTIONS: [&str; 9] = ["local", "warm", "runtimes", "interfaces", "calls", "cold", "rates", "verify", "stored"];
+/// Those that leave many objects behind, and so slow the API server, come last.
+const SECTIONS: &str =
+    "warm python runtimes interfaces large calls waiting local embedded verify cold steady burst drained rate stored";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let asked: Vec<_> = std::env::args().skip(1).collect();
-    let sections = if asked.is_empty() { SECTIONS.map(String::from).into() } else { asked };
+    let asked = std::env::args().skip(1).reduce(|all, next| format!("{all} {next}"));
     let cluster = Cluster::enter().await?;
     let measured = async {
-        for section in sections {
+        for section in asked.as_deref().unwrap_or(SECTIONS).split(' ') {
             cluster.rest().await?;
-            match section.as_str() {
-                "local" => local::measure().await?,
+            match section {
                 "warm" => runs::warm(&cluster).await?,
+                "python" => runs::python(&cluster).await?,
                 "runtimes" => runs::runtimes(&cluster).await?,
                 "interfaces" => interfaces::measure(&cluster).await?,
-                "verify" => stored::verify().await?,
-                "stored" => stored::measure(&cluster).await?,
+                "large" => runs::large(&cluster).await?,
                 "calls" => calls::measure(&cluster).await?,
+                "waiting" => memory::waiting_pod()?,
+                "local" => local::measure().await?,
+                "embedded" => local::embedded().await?,
+                "verify" => verify::measure().await?,
                 "cold" => runs::cold(&cluster).await?,
-                "rates" => runs::rates(&cluster).await?,
-                _ => bail!("the sections are: {}", SECTIONS.join(", ")),
+                "steady" => load::steady(&cluster).await?,
+                "burst" => load::burst(&cluster).await?,
+                "drained" => load::drained(&cluster).await?,
+                "rate" => load::rate(&cluster).await?,
+                "stored" => memory::stored(&cluster).await?,
+                _ => bail!("the sections are: {SECTIONS}"),
             }
         }
         Ok(())
     };
     let measured = measured.await;
-    cluster.leave().await?;
+    cluster.leave()?;
     measured
 }

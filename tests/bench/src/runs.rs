@@ -1,126 +1,116 @@
-//! From create to result, through the API.
+//! One run at a time, from create to result, through the API.
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    baselines::{BarePods, Jobs, ThreeWrites},
-    cluster::{Cluster, output},
-    local::LOADLINE,
-    table::{Samples, figure, heading, timed},
+    baselines::{Jobs, ThreeWrites},
+    cluster::Cluster,
+    process::{LOADLINE, PythonClient, output},
+    specs::{POD_TIERS, TIERS, largest, one_liner},
+    table::{PACE, Race, Sample},
 };
 
-const POD_TIERS: [&str; 2] = ["container", "kernel"];
-const WARM_SAMPLES: usize = 12;
-/// A machine that has been idle answers more slowly, so the floor is paced as the runs are.
-const PACE: Duration = Duration::from_millis(100);
+/// Each gets a fresh sandbox, and the next sample waits until the node has replaced it.
+fn fresh<'a>(race: &mut Race<'a>, cluster: &'a Cluster, runtime: &str, tiers: &[&str], spec: fn(&str, &str) -> Value) {
+    for &tier in tiers {
+        let (spec, is_pod) = (spec(runtime, tier), POD_TIERS.contains(&tier));
+        race.row(format!("`{runtime}`, {tier}"), async move || {
+            let time = cluster.answer(&spec).await?;
+            if is_pod {
+                cluster.rest().await?;
+            }
+            Ok(time)
+        });
+    }
+}
 
-pub fn one_liner(tier: &str) -> Value {
-    json!({"minimumIsolation": tier, "code": "console.log(6 * 7)"})
+async fn beside_three_writes(
+    cluster: &Cluster,
+    title: &str,
+    rounds: usize,
+    runtimes: &[(&str, &[&str])],
+    spec: fn(&str, &str) -> Value,
+) -> anyhow::Result<()> {
+    let (three_writes, same_spec) = (ThreeWrites::new(cluster)?, spec("javascript", "process"));
+    let mut race = Race::default();
+    race.row("Three writes", async || three_writes.once(&same_spec).await);
+    runtimes.iter().for_each(|(runtime, tiers)| fresh(&mut race, cluster, runtime, tiers, spec));
+    race.run(&format!("{title}, warm pool"), rounds, PACE).await
 }
 
 pub async fn warm(cluster: &Cluster) -> anyhow::Result<()> {
-    let three_writes = ThreeWrites::new(cluster)?;
-    let largest = |tier| json!({"minimumIsolation": tier, "code": format!("{}console.log(6 * 7)", "void [1, 2, 3];\n".repeat(8190))});
-    for (title, spec) in [("One line", &one_liner as &dyn Fn(&'static str) -> Value), ("128 KiB of code", &largest)] {
-        heading(&format!("{title}, one at a time, warm pool"));
-        let floor = paced(async || three_writes.once(spec("process")).await).await?;
-        floor.print("Three writes (baseline)", &floor);
-        for tier in ["process", "container", "kernel"] {
-            let samples = Samples::take(WARM_SAMPLES, async || {
-                if tier == "process" {
-                    sleep(PACE).await
-                } else {
-                    cluster.rest().await?
-                }
-                timed(cluster.answer(spec(tier))).await
-            });
-            samples.await?.print(&format!("JavaScript, {tier}"), &floor);
-        }
-    }
-    Ok(())
+    beside_three_writes(cluster, "One line", 30, &[("javascript", &TIERS)], one_liner).await
 }
 
 pub async fn runtimes(cluster: &Cluster) -> anyhow::Result<()> {
-    heading("One line of Python");
-    let three_writes = ThreeWrites::new(cluster)?;
-    let floor = paced(async || three_writes.once(one_liner("process")).await).await?;
-    floor.print("Three writes (baseline)", &floor);
-    let loadline = |arguments: &str| {
-        output(LOADLINE, &format!("session {arguments} -n {}", cluster.namespace).split(' ').collect::<Vec<_>>(), "")
+    let runtimes = [("typescript", &TIERS[..]), ("node", &POD_TIERS)];
+    beside_three_writes(cluster, "One line in other runtimes", 5, &runtimes, one_liner).await
+}
+
+pub async fn large(cluster: &Cluster) -> anyhow::Result<()> {
+    let runtimes = [("javascript", &TIERS[..]), ("python", &POD_TIERS), ("node", &POD_TIERS)];
+    beside_three_writes(cluster, "The largest input", 3, &runtimes, largest).await
+}
+
+pub async fn python(cluster: &Cluster) -> anyhow::Result<()> {
+    let (rival, line) = (PythonClient::start("llm-sandbox-open", &cluster.namespace)?, one_liner("python", ""));
+    let beside_rival = || {
+        let mut race = Race::default();
+        race.row("llm-sandbox, a call in an open pod", async || rival.sample(&line));
+        race
     };
+    rival.sample(&line)?;
+    let mut race = beside_rival();
+    fresh(&mut race, cluster, "python", &POD_TIERS, one_liner);
+    race.run("One line of Python in a fresh pod, warm pool", 9, PACE).await?;
+
+    let session = |arguments: String| output(&format!("{LOADLINE} session {arguments} -n {}", cluster.namespace), "");
+    let mut race = beside_rival();
     for tier in POD_TIERS {
-        let fresh = Samples::take(6, async || {
-            cluster.rest().await?;
-            timed(cluster.answer(json!({"minimumIsolation": tier, "runtime": "python", "code": "print(6 * 7)"}))).await
-        });
-        fresh.await?.print(&format!("A fresh sandbox, warm pool, {tier}"), &floor);
-        loadline(&format!("open {tier} --runtime python --min-isolation {tier}"))?;
-        cluster.rest().await?;
-        paced(async || cluster.answer(json!({"session": tier, "code": "print(6 * 7)"})).await)
-            .await?
-            .print(&format!("A session's run, {tier}"), &floor);
-        loadline(&format!("close {tier}"))?;
+        session(format!("open {tier} --runtime python --min-isolation {tier}"))?;
+        let call = json!({"session": tier, "code": line["code"]});
+        race.row(format!("A session's run, {tier}"), async move || cluster.answer(&call).await);
     }
-    Ok(())
+    cluster.rest().await?;
+    race.run("One line of Python in a session", 50, PACE).await?;
+    POD_TIERS.iter().try_for_each(|tier| session(format!("close {tier}")).map(drop))
 }
 
-pub async fn paced<T>(work: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<Samples> {
-    let sample = async || {
-        sleep(PACE).await;
-        timed(work()).await
-    };
-    Samples::take(40, sample).await
-}
-
-/// The pool is emptied by runs that then stay in it, and the next run waits for a pod that starts after it.
+/// No pool keeps a pod, so each run waits for one that is made for it.
 pub async fn cold(cluster: &Cluster) -> anyhow::Result<()> {
-    let jobs = Jobs::new(cluster);
-    for tier in POD_TIERS {
-        heading(&format!("One line, empty pool, {tier}"));
-        let job = Samples::take(5, async || timed(jobs.once(tier)).await).await?;
-        job.print("A Job (baseline)", &job);
-        let samples = Samples::take(5, async || {
-            cluster.rest().await?;
-            futures::future::try_join_all((0..4).map(|_| cluster.answer(one_liner(tier)))).await?;
-            timed(cluster.answer(one_liner(tier))).await
-        });
-        samples.await?.print("JavaScript", &job);
-    }
-    Ok(())
-}
-
-async fn per_second<T>(count: usize, at_once: usize, work: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<f64> {
-    let all = stream::iter(0..count).map(|_| work()).buffer_unordered(at_once).try_for_each(async |_| Ok(()));
-    Ok(count as f64 / timed(all).await?.as_secs_f64())
-}
-
-pub async fn rates(cluster: &Cluster) -> anyhow::Result<()> {
-    println!("\n| Sustained | Runs a second | Baseline | Its rate | Ratio |\n|---|--:|---|--:|--:|");
-    let print = |name: &str, ours: f64, baseline: &str, theirs: f64| {
-        println!("| {name} | {} | {baseline} | {} | {} |", figure(ours), figure(theirs), figure(ours / theirs));
+    let (jobs, rival) = (Jobs::new(cluster), PythonClient::start("llm-sandbox-new", &cluster.namespace)?);
+    let measure = async {
+        for tier in POD_TIERS {
+            let mut race = Race::default();
+            race.row("A Job", async || at_random(jobs.once(tier)).await);
+            if tier == "container" {
+                race.row("llm-sandbox, a new pod", async || {
+                    at_random(async { rival.sample(&one_liner("python", tier)) }).await
+                });
+            }
+            for runtime in ["javascript", "python", "python-no-preload"] {
+                race.row(format!("`{runtime}`"), async move || {
+                    at_random(cluster.answer(&one_liner(runtime, tier))).await
+                });
+            }
+            race.run(&format!("One line, empty pool, {tier}"), 7, Duration::from_secs(1)).await?;
+        }
+        Ok(())
     };
-    let (three_writes, jobs, pods) = (ThreeWrites::new(cluster)?, Jobs::new(cluster), BarePods::new(cluster));
-    let floor = per_second(1000, 16, async || three_writes.once(one_liner("process")).await).await?;
-    print(
-        "process",
-        per_second(1000, 16, async || cluster.answer(one_liner("process")).await).await?,
-        "Three writes",
-        floor,
-    );
-    for tier in POD_TIERS {
-        cluster.rest().await?;
-        let (name, baseline) = match tier {
-            "container" => ("Jobs", per_second(64, 32, async || jobs.once(tier).await).await?),
-            _ => ("Bare pods", per_second(64, 16, async || pods.once(tier).await).await?),
-        };
-        sleep(Duration::from_secs(5)).await;
-        // The first four find a warm pod, so they are not counted.
-        let ours = per_second(68, 32, async || cluster.answer(one_liner(tier)).await).await? * 64.0 / 68.0;
-        print(&format!("{tier}, pool drained"), ours, name, baseline);
-    }
-    Ok(())
+    let values: Value = serde_json::from_str(&output("helm -n loadline-system get values loadline -o json", "")?)?;
+    let image = format!("localhost/loadline-python:{}", values["images"]["tag"].as_str().unwrap_or_default());
+    let empty = json!({"pool": {"warm": 0}});
+    let plain = json!({"image": image, "interpreter": "python", "pool": {"warm": 0, "max": 4}});
+    cluster
+        .with_values(json!({"runtimes": {"javascript": empty, "python": empty, "python-no-preload": plain}}), measure)
+        .await
+}
+
+/// The kubelet looks at its pods once a second. Without this, samples would fall in step with it.
+async fn at_random(sample: impl Future<Output = Sample>) -> Sample {
+    sleep(Duration::from_millis(uuid::Uuid::new_v4().as_u64_pair().1 % 1000)).await;
+    sample.await
 }

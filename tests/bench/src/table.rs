@@ -1,47 +1,68 @@
-//! Samples, and the Markdown rows that report them.
+//! Samples, and the Markdown tables that report them.
 
-use std::time::{Duration, Instant};
+use std::{
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
-pub struct Samples(Vec<Duration>);
+use futures::future::LocalBoxFuture;
+use tokio::time::sleep;
 
-pub async fn timed<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<Duration> {
+/// Before each sample. A machine that has been idle answers more slowly, so a baseline is paced as the runs are.
+pub const PACE: Duration = Duration::from_millis(100);
+
+pub type Sample = anyhow::Result<Duration>;
+
+pub async fn timed<T>(work: impl Future<Output = anyhow::Result<T>>) -> Sample {
     let began = Instant::now();
     work.await.map(|_| began.elapsed())
 }
 
-impl Samples {
-    pub async fn take(count: usize, mut sample: impl AsyncFnMut() -> anyhow::Result<Duration>) -> anyhow::Result<Self> {
-        let mut samples = vec![];
-        for _ in 0..count {
-            samples.push(sample().await?);
+/// Rows that take turns to be sampled, so that a slow spell of the machine falls on all alike.
+#[derive(Default)]
+pub struct Race<'a>(Vec<(String, Sampler<'a>)>);
+
+type Sampler<'a> = Box<dyn Fn() -> LocalBoxFuture<'a, Sample> + 'a>;
+
+impl<'a> Race<'a> {
+    /// The first row is the baseline.
+    pub fn row(&mut self, name: impl Into<String>, sample: impl AsyncFn() -> Sample + 'a) {
+        let sample = Rc::new(sample);
+        let sampler = move || -> LocalBoxFuture<'a, Sample> {
+            let sample = sample.clone();
+            Box::pin(async move { sample().await })
+        };
+        self.0.push((name.into(), Box::new(sampler)));
+    }
+
+    pub async fn run(self, title: &str, rounds: usize, pace: Duration) -> anyhow::Result<()> {
+        let mut times = vec![vec![]; self.0.len()];
+        for _ in 0..rounds {
+            for ((_, sample), times) in self.0.iter().zip(&mut times) {
+                if !pace.is_zero() {
+                    sleep(pace).await;
+                }
+                times.push(sample().await?);
+            }
         }
-        Ok(samples.into())
-    }
-
-    pub fn millis(&self, percentile: usize) -> f64 {
-        self.0[(self.0.len() * percentile).div_ceil(100) - 1].as_secs_f64() * 1e3
-    }
-
-    /// The last column is this row's median over the baseline's.
-    pub fn print(&self, name: &str, baseline: &Self) {
-        let [p50, p95, p99] = [50, 95, 99].map(|percentile| figure(self.millis(percentile)));
-        println!(
-            "| {name} | {} | {p50} | {p95} | {p99} | {} |",
-            self.0.len(),
-            figure(self.millis(50) / baseline.millis(50))
-        );
+        print(title, self.0.into_iter().map(|(name, _)| name).zip(times));
+        Ok(())
     }
 }
 
-impl From<Vec<Duration>> for Samples {
-    fn from(mut samples: Vec<Duration>) -> Self {
-        samples.sort();
-        Self(samples)
+/// The first row is the baseline.
+pub fn print(title: &str, rows: impl IntoIterator<Item = (String, Vec<Duration>)>) {
+    println!("\n| {title} | Samples | p50 ms | p95 ms | p99 ms | p50 ÷ first row |\n|---|--:|--:|--:|--:|--:|");
+    let mut baseline = None;
+    for (name, mut times) in rows {
+        let [p50, p95, p99] = [50, 95, 99].map(|percentile| millis(&mut times, percentile));
+        let figures = [p50, p95, p99, p50 / *baseline.get_or_insert(p50)].map(figure).join(" | ");
+        println!("| {name} | {} | {figures} |", times.len());
     }
 }
 
-pub fn heading(title: &str) {
-    println!("\n| {title} | Samples | p50 ms | p95 ms | p99 ms | p50 ÷ baseline |\n|---|--:|--:|--:|--:|--:|");
+pub fn millis(times: &mut [Duration], percentile: usize) -> f64 {
+    times.select_nth_unstable((times.len() * percentile).div_ceil(100) - 1).1.as_secs_f64() * 1e3
 }
 
 pub fn figure(number: f64) -> String {

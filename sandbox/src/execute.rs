@@ -3,7 +3,7 @@
 use futures::{SinkExt, StreamExt, stream::FuturesUnordered};
 use loadline_broker::{Broker, Share};
 use loadline_wire::{Bytes, CALL_WINDOW, Call, Denial, Ending, Frame, FrameError, Head, Inward, Outward};
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, task::yield_now};
 
 use crate::{captured::Captured, provider::Link};
 
@@ -61,10 +61,16 @@ pub async fn converse(
             }
             Heard::Attempt(id, attempt) => broker.call(id, attempt),
         };
+        let has_company = !calls.is_empty();
         calls.push(async move {
             let reply = reply.await;
             // If the stream has broken, the reader says so.
-            let _ = writer.lock().await.send(reply).await;
+            let _ = writer.lock().await.feed(reply).await;
+            // Replies that arrive together then go in one write.
+            if has_company {
+                yield_now().await;
+            }
+            let _ = writer.lock().await.flush().await;
         });
     }
 }

@@ -20,11 +20,15 @@ pub trait Outside {
     fn halt(&self) -> !;
 }
 
-const READ_BYTES: usize = 32 << 10;
+/// A read takes twice what is waiting, between these. A short run then touches few pages, each of which is a fault.
+const READ_BYTES: [usize; 2] = [2 << 10, 64 << 10];
+const CALL_BATCH_BYTES: usize = 8 << 10;
 
 pub struct Port {
     pub outside: Box<dyn Outside>,
     input: RefCell<BytesMut>,
+    /// Calls made while replies are still waiting in `input`. They go out in one write.
+    output: RefCell<BytesMut>,
     /// What stdout and stderr may still send.
     room: [Cell<usize>; 2],
     /// False between a session's runs, when nothing may be sent.
@@ -33,7 +37,13 @@ pub struct Port {
 
 impl Port {
     pub fn new(outside: Box<dyn Outside>) -> Self {
-        Self { outside, input: RefCell::default(), room: Default::default(), is_open: Cell::default() }
+        Self {
+            outside,
+            input: RefCell::default(),
+            output: RefCell::default(),
+            room: Default::default(),
+            is_open: Cell::default(),
+        }
     }
 
     pub fn open(&self) {
@@ -91,8 +101,9 @@ impl Port {
                 Ok(frame) => return frame,
                 Err(_) => self.outside.halt(),
             }
+            self.flush();
             let filled = input.len();
-            input.resize(filled + READ_BYTES, 0);
+            input.resize(filled + (2 * filled).clamp(READ_BYTES[0], READ_BYTES[1]), 0);
             let count = self.outside.receive(&mut input[filled..], patience);
             input.truncate(filled + count);
             if count == 0 {
@@ -102,11 +113,23 @@ impl Port {
     }
 
     fn send(&self, frame: &Frame<Outward>) -> Result<(), FrameError> {
-        let mut bytes = BytesMut::new();
-        frame.encode(&mut bytes)?;
-        if self.is_open() {
-            self.outside.send(&bytes);
+        if !self.is_open() {
+            return Ok(());
+        }
+        frame.encode(&mut self.output.borrow_mut())?;
+        let can_wait = matches!(frame.head, Outward::Call(_))
+            && !self.input.borrow().is_empty()
+            && self.output.borrow().len() < CALL_BATCH_BYTES;
+        if !can_wait {
+            self.flush();
         }
         Ok(())
+    }
+
+    fn flush(&self) {
+        let output = self.output.take();
+        if !output.is_empty() {
+            self.outside.send(&output);
+        }
     }
 }

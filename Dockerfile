@@ -18,6 +18,7 @@ FROM ${BINARIES} AS binaries
 
 FROM ${BASE_IMAGE} AS loadline-operator
 COPY --from=binaries /out/ca-certificates.crt /etc/ssl/certs/
+COPY --from=binaries --chown=65532:65532 /out/cache/loadline /var/cache/loadline
 COPY --from=binaries /out/loadline-operator /
 USER 65532:65532
 ENTRYPOINT ["/loadline-operator"]

@@ -14,6 +14,9 @@ use loadline_sandbox::{
 
 use crate::{cloud::Cloud, config::Config, lead::Lead};
 
+/// The image has it, because compiling takes seconds and over 100 MiB.
+const COMPILED_GUEST: &str = "/var/cache/loadline";
+
 pub struct Site {
     pub rules: Rules,
     /// One for each of the rules' offers.
@@ -35,7 +38,7 @@ impl Site {
         let process = &config.tiers.process;
         if process.enabled {
             providers.push((
-                Arc::new(WasmProvider::new(process.memory, None)?),
+                Arc::new(WasmProvider::new(process.memory, Some(COMPILED_GUEST.as_ref()))?),
                 PoolSize { warm: 0, max: process.max_runs },
             ));
         }

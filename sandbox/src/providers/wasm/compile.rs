@@ -21,6 +21,8 @@ pub fn module(cache: Option<&Path>) -> Result<Module> {
     config.epoch_interruption(true).max_wasm_stack(WASM_STACK).async_stack_size(THREAD_STACK);
     // Nothing reads a guest's backtrace, and each run ends in a trap.
     config.wasm_backtrace_max_frames(None).native_unwind_info(false).generate_address_map(false);
+    // Naming the target leaves out this CPU's extensions, so that the cache in the operator's image fits any node.
+    config.target(&target_lexicon::HOST.to_string())?;
     let engine = Engine::new(&config)?;
 
     let mut compatibility = DefaultHasher::new();

@@ -161,7 +161,7 @@ impl Rules {
                 "the floor in force is {floor}, and the enabled tiers are: {enabled}. Enable {floor}, or set minimumIsolation to one of those"
             )));
         }
-        let with_runtime = || strong_enough().filter(|(_, offer)| offer.runtime == pool_runtime(runtime));
+        let with_runtime = || strong_enough().filter(|(_, offer)| offer.serves(runtime));
         let Some((_, first)) = with_runtime().next() else {
             let runtimes = listed(strong_enough().map(|(_, offer)| &offer.runtime));
             return Err(Unsupported

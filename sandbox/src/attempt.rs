@@ -118,6 +118,10 @@ impl Attempt {
             cause = Stop::Guest(Ending::OutOfMemory);
         }
 
+        if !in_session {
+            // The next run need not wait while this one's result is stored.
+            sandbox.slot = None;
+        }
         let is_reusable = in_session && is_quiet && !(is_quickjs && captured.state_lost);
         captured.state_lost = in_session && (captured.state_lost || !is_reusable);
         captured.is_whole = is_quiet || (is_quickjs && !matches!(cause, Stop::Broken(_)));

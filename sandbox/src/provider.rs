@@ -38,6 +38,10 @@ impl Offer {
     pub fn javascript(tier: Tier) -> Self {
         Self { tier, runtime: DEFAULT_RUNTIME.into(), is_quickjs: true, has_stream: true, longest: None }
     }
+
+    pub fn serves(&self, runtime: &str) -> bool {
+        self.runtime == crate::admit::pool_runtime(runtime)
+    }
 }
 
 /// A request for a sandbox. One that is made ahead, for a pool, has no caller or lifetime yet.
@@ -150,12 +154,12 @@ pub struct Sandbox {
     pub(crate) link: Link,
     pub(crate) keeper: Box<dyn Keeper>,
     /// Its place in a pool's count.
-    pub(crate) _slot: Option<OwnedSemaphorePermit>,
+    pub(crate) slot: Option<OwnedSemaphorePermit>,
 }
 
 impl Sandbox {
     pub(crate) fn new(proof: Proof, link: Link, keeper: impl Keeper + 'static) -> Self {
-        Self { proof, link, keeper: Box::new(keeper), _slot: None }
+        Self { proof, link, keeper: Box::new(keeper), slot: None }
     }
 
     pub fn proof(&self) -> &Proof {

@@ -15,7 +15,8 @@ pub use desk::{Sessions, Ticket, Turn};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use kube::{Api, ResourceExt};
 use loadline_api::{
-    DEFAULT_IDLE_TIMEOUT_SECONDS, RefusalReason::Cancelled, Reservation, SandboxRun, SandboxSession, SessionPhase,
+    DEFAULT_IDLE_TIMEOUT_SECONDS, DEFAULT_RUNTIME, RefusalReason::Cancelled, Reservation, SandboxRun, SandboxSession,
+    SessionPhase,
 };
 use loadline_sandbox::{
     OpenError, Order, Sandbox, Surroundings,
@@ -200,8 +201,14 @@ impl Attendant {
         };
         for _ in 0..if held.has_lost_sandbox { 0 } else { ADOPTION_TRIES } {
             match self.context.fleet.adopt(&placement.sandbox_uid, placement.isolation).await {
-                Ok(sandbox) => {
-                    self.permits = self.permits.take().or_else(|| self.tenant.open_session().ok());
+                Ok(mut sandbox) => {
+                    let runtime = held.stored.object.spec.runtime.as_deref().unwrap_or(DEFAULT_RUNTIME);
+                    let mut pools = self.context.site.pools.iter();
+                    let pool = pools.find(|pool| pool.offer.tier == placement.isolation && pool.offer.serves(runtime));
+                    self.permits = None;
+                    let mut permits = self.tenant.open_session().unwrap_or_default();
+                    permits.extend(pool.and_then(|pool| pool.count_in(&mut sandbox)));
+                    self.permits = Some(permits);
                     return held.sandbox = Some(sandbox);
                 }
                 Err(OpenError::Passing(_)) => sleep(RECHECK_INTERVAL).await,

@@ -50,6 +50,7 @@ type Waiter = oneshot::Sender<Result<Sandbox, Refusal>>;
 pub struct Pool {
     pub offer: Offer,
     source: Source,
+    slots: Arc<Semaphore>,
     seats: Arc<Semaphore>,
 }
 
@@ -63,7 +64,7 @@ type Lines = Arc<parking_lot::Mutex<HashMap<String, Arc<Mutex<()>>>>>;
 
 enum Source {
     Stock { requests: mpsc::UnboundedSender<(String, Waiter)>, state: watch::Receiver<PoolState> },
-    OnDemand { provider: Arc<dyn Provider>, slots: Arc<Semaphore>, max: usize, lines: Lines },
+    OnDemand { provider: Arc<dyn Provider>, max: usize, lines: Lines },
 }
 
 impl Pool {
@@ -75,8 +76,8 @@ impl Pool {
     ) -> (Self, impl Future<Output = ()> + Send) {
         let (requests, inbox) = mpsc::unbounded_channel();
         let (report, state) = watch::channel(PoolState { warm_target: size.warm, ..PoolState::default() });
-        let pool = Self { offer: provider.offer(), source: Source::Stock { requests, state }, seats: seats(size.max) };
-        let slots = Arc::new(Semaphore::new(size.max));
+        let (slots, source) = (Arc::new(Semaphore::new(size.max)), Source::Stock { requests, state });
+        let pool = Self { offer: provider.offer(), source, slots: slots.clone(), seats: seats(size.max) };
         let stock = Stock {
             provider,
             size,
@@ -95,7 +96,8 @@ impl Pool {
         let (slots, seats, lines) = (Arc::new(Semaphore::new(max)), seats(max), Lines::default());
         providers.into_iter().map(move |provider| Self {
             offer: provider.offer(),
-            source: Source::OnDemand { provider, slots: slots.clone(), max, lines: lines.clone() },
+            source: Source::OnDemand { provider, max, lines: lines.clone() },
+            slots: slots.clone(),
             seats: seats.clone(),
         })
     }
@@ -103,6 +105,12 @@ impl Pool {
     pub fn seat_session(&self) -> Result<OwnedSemaphorePermit, Refusal> {
         let full = "this runtime has as many sessions open as its pool allows: try again when some have ended";
         self.seats.clone().try_acquire_owned().map_err(|_| RefusalReason::Capacity.because(full))
+    }
+
+    /// Counts in a session's sandbox that another operator opened. It stays open even where there is no room.
+    pub fn count_in(&self, sandbox: &mut Sandbox) -> Option<OwnedSemaphorePermit> {
+        sandbox.slot = self.slots.clone().try_acquire_owned().ok();
+        self.seat_session().ok()
     }
 
     /// Dropping the future leaves the queue.
@@ -117,15 +125,15 @@ impl Pool {
                         .unwrap_or_else(|_| Err(RefusalReason::EnvironmentUnavailable.because("the pool has closed")))
                 })
             }
-            Source::OnDemand { provider, slots, lines, .. } => {
-                let (provider, slots, mut lines) = (provider.clone(), slots.clone(), lines.lock());
+            Source::OnDemand { provider, lines, .. } => {
+                let (provider, slots, mut lines) = (provider.clone(), self.slots.clone(), lines.lock());
                 lines.retain(|_, line| Arc::strong_count(line) > 1);
                 let line = lines.entry(order.caller.clone()).or_default().clone();
                 Box::pin(async move {
                     let head = line.lock().await;
                     let slot = slots.acquire_owned().await.ok();
                     drop(head);
-                    Ok(Sandbox { _slot: slot, ..provider.open(&order).await? })
+                    Ok(Sandbox { slot, ..provider.open(&order).await? })
                 })
             }
         }
@@ -134,8 +142,8 @@ impl Pool {
     pub fn state(&self) -> PoolState {
         match &self.source {
             Source::Stock { state, .. } => state.borrow().clone(),
-            Source::OnDemand { slots, max, .. } => {
-                PoolState { busy: max - slots.available_permits(), ..PoolState::default() }
+            Source::OnDemand { max, .. } => {
+                PoolState { busy: max - self.slots.available_permits(), ..PoolState::default() }
             }
         }
     }
@@ -245,7 +253,7 @@ impl Stock {
                 let noting = provider.clone();
                 let trouble = Box::new(move |trouble| note_trouble(&*noting, &report, Some(trouble)));
                 let sandbox = provider.open(&Order { trouble, ..Order::new(String::new(), Duration::ZERO) }).await?;
-                Ok(Sandbox { _slot: Some(slot), ..sandbox })
+                Ok(Sandbox { slot: Some(slot), ..sandbox })
             });
         }
     }

@@ -111,3 +111,26 @@ async fn an_unfit_configuration_refuses_without_a_long_wait() {
     assert_eq!(pool.take(order()).await.err(), Some(refusal));
     assert!(began.elapsed() <= Duration::from_secs(1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn sessions_leave_a_quarter_of_a_pool_and_an_adopted_one_counts() {
+    let (pool, _) = pool(0, 4, None).await;
+    let mut adopted = sandbox().0;
+    let seats = (pool.count_in(&mut adopted), pool.seat_session().unwrap(), pool.seat_session().unwrap());
+    settle().await;
+    assert_eq!((pool.seat_session().unwrap_err().reason, pool.state().busy), (RefusalReason::Capacity, 1));
+    drop(seats);
+    assert!(pool.seat_session().is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_take_turns_at_sandboxes_made_to_order() {
+    let pool = Pool::on_demand(vec![Arc::new(Slow::default())], 1).next().unwrap();
+    let served = Mutex::new(String::new());
+    let take = async |caller: char| {
+        let _sandbox = pool.take(Order::new(caller.into(), Duration::ZERO)).await.unwrap();
+        served.lock().push(caller);
+    };
+    futures::future::join_all("aaaab".chars().map(take)).await;
+    assert_eq!(*served.lock(), "aabaa");
+}

@@ -3,7 +3,7 @@
 use std::{fmt::Debug, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, future::OptionFuture};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Config, Resource, ResourceExt,
@@ -19,13 +19,15 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Control, RunError};
+use super::{Control, RunError, look_out::LookOut};
 
 /// Tells this process's create from someone else's run of the same name.
 const REQUEST_ANNOTATION: &str = "loadline.dev/request-id";
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 /// How long the API server may be away before the outcome is given up as unknown.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(120);
+/// How long a run is left to the look-out before it gets a watch of its own.
+const LOOK_OUT_PATIENCE: Duration = Duration::from_millis(250);
 const QUIET_WAIT: Duration = Duration::from_millis(700);
 
 #[derive(clap::Args, Clone, Default)]
@@ -43,6 +45,7 @@ pub struct ClusterOptions {
 
 pub struct Cluster {
     pub client: Client,
+    look_out: Option<LookOut>,
 }
 
 impl Cluster {
@@ -58,7 +61,11 @@ impl Cluster {
         };
         config.connect_timeout = Some(CONNECT_PATIENCE);
         config.default_namespace = options.namespace.clone().unwrap_or(config.default_namespace);
-        Ok(Self { client: config.try_into()? })
+        Ok(Self { client: config.try_into()?, look_out: None })
+    }
+
+    pub(super) fn expect_many(&mut self) {
+        self.look_out = Some(LookOut::start(Api::default_namespaced(self.client.clone())));
     }
 
     pub async fn get(&self, names: &[String]) -> anyhow::Result<Vec<SandboxRun>> {
@@ -70,8 +77,13 @@ impl Cluster {
         Ok(Api::default_namespaced(self.client.clone()).list(&ListParams::default()).await.map_err(explain)?.items)
     }
 
-    pub(super) async fn run(&self, run: SandboxRun, control: &Control<'_>) -> Result<SandboxRun, RunError> {
-        self.submit(run, "cancelled", SandboxRun::is_finished, control).await
+    pub(super) async fn run(&self, mut run: SandboxRun, control: &Control<'_>) -> Result<SandboxRun, RunError> {
+        let seen = OptionFuture::from(self.look_out.as_ref().map(|look_out| look_out.expect(&mut run)));
+        let head_start = self.look_out.as_ref().map(|_| LOOK_OUT_PATIENCE);
+        tokio::select! {
+            Some(Some(finished)) = seen => Ok(finished),
+            followed = self.submit(run, "cancelled", SandboxRun::is_finished, head_start, control) => followed,
+        }
     }
 
     pub(super) async fn open_session(
@@ -80,7 +92,7 @@ impl Cluster {
         control: &Control<'_>,
     ) -> anyhow::Result<SandboxSession> {
         let has_answer = |session: &SandboxSession| session.phase().is_some_and(|phase| phase != SessionPhase::Pending);
-        Ok(self.submit(session, "closed", has_answer, control).await?)
+        Ok(self.submit(session, "closed", has_answer, None, control).await?)
     }
 
     pub(super) async fn close_session(&self, name: &str) -> anyhow::Result<SandboxSession> {
@@ -98,6 +110,7 @@ impl Cluster {
         mut resource: K,
         switch: &str,
         is_settled: fn(&K) -> bool,
+        watch_after: Option<Duration>,
         control: &Control<'_>,
     ) -> Result<K, RunError> {
         let namespace = resource.namespace().unwrap_or_else(|| self.client.default_namespace().to_owned());
@@ -113,8 +126,12 @@ impl Cluster {
                 (control.waiting)(&format!("cannot cancel: {}", explain(error)));
             }
         };
+        let settled = async {
+            OptionFuture::from(watch_after.map(sleep)).await;
+            follow(&api, created, is_settled, &latest).await
+        };
         tokio::select! {
-            settled = follow(&api, created, is_settled, &latest) => {
+            settled = settled => {
                 settled.with_context(|| format!("the outcome of {namespace}/{name} is unknown")).map_err(RunError::Unknown)
             }
             (_, never) = async { tokio::join!(cancel, narrate(seen, control)) } => match never {},

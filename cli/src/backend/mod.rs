@@ -3,6 +3,7 @@
 pub mod clouds;
 mod cluster;
 mod local;
+mod look_out;
 
 pub use cluster::{Cluster, ClusterOptions};
 use kube::{ResourceExt, api::ObjectMeta};
@@ -108,11 +109,10 @@ impl Backend {
         }
     }
 
-    /// Watching a run uses up a connection. A process that will run more opens the next one ahead.
-    pub fn reconnect(&self) {
-        if let Self::Cluster(Cluster { client }) = self {
-            let client = client.clone();
-            tokio::spawn(async move { client.apiserver_version().await });
+    /// For a process that will make many runs.
+    pub fn expect_many(&mut self) {
+        if let Self::Cluster(cluster) = self {
+            cluster.expect_many();
         }
     }
 

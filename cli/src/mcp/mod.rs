@@ -64,7 +64,8 @@ struct Server {
 
 impl Mcp {
     pub async fn execute(self) -> anyhow::Result<u8> {
-        let backend = Backend::open(&self.target, Manifests::read(&self.filename)?).await?;
+        let mut backend = Backend::open(&self.target, Manifests::read(&self.filename)?).await?;
+        backend.expect_many();
         let (sessions, stopping) = (Mutex::default(), cancel_on_signal()?);
         let server = Arc::new(Server {
             options: self,
@@ -99,15 +100,8 @@ impl Server {
             ttl_seconds_after_finished: Some(DEFAULT_TTL_SECONDS),
             ..spec
         };
-        let run = self
-            .backend
-            .run(
-                SandboxRun { metadata: Default::default(), spec, status: None },
-                &Control { cancelled, waiting: &|_| {} },
-            )
-            .await;
-        self.backend.reconnect();
-        run
+        let run = SandboxRun { metadata: Default::default(), spec, status: None };
+        self.backend.run(run, &Control { cancelled, waiting: &|_| {} }).await
     }
 
     /// Asked of a sandbox, because the caller need have no right to read GrantProfiles.

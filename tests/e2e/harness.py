@@ -8,10 +8,12 @@ import subprocess
 import time
 import uuid
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import rfc8785
 import yaml
+from kubernetes.config import new_client_from_config
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts/loadline"
@@ -35,6 +37,19 @@ def kubectl(*arguments, **options):
 
 def get(*arguments):
     return json.loads(kubectl("get", *arguments, "-o", "json").stdout)
+
+
+@cache
+def api_client():
+    return new_client_from_config()
+
+
+def fetch(path):
+    """For what the tests poll, since starting kubectl takes a tenth of a second of the cluster's CPU."""
+    client = api_client()
+    response = client.rest_client.pool_manager.request("GET", client.configuration.host + path, timeout=400)
+    assert response.status == 200, f"{path}: {response.data}"
+    return response.data.decode()
 
 
 def apply(*resources, verb="apply", check=True):
@@ -102,7 +117,10 @@ class Tenant:
         return manifest["metadata"]["name"]
 
     def get(self, name, kind="sandboxrun"):
-        return get("-n", self.name, kind, name)
+        return json.loads(fetch(f"/apis/loadline.dev/v1alpha1/namespaces/{self.name}/{kind.lower()}s/{name}"))
+
+    def runs(self):
+        return self.get("")["items"]
 
     def reach(self, name, *phases, kind="sandboxrun"):
         return until(lambda: (found := self.get(name, kind))["status"].get("phase") in phases and found)
@@ -112,7 +130,7 @@ class Tenant:
 
     def all_finished(self, patience=180):
         def probe():
-            runs = get("-n", self.name, "sandboxruns")["items"]
+            runs = self.runs()
             return all(run["status"].get("phase") in FINAL for run in runs) and runs
 
         return until(probe, patience)
@@ -126,13 +144,14 @@ class Tenant:
 
 def leader():
     def holder():
-        return get("-n", SYSTEM, "lease", "loadline-operator")["spec"].get("holderIdentity")
+        lease = fetch(f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases/loadline-operator")
+        return json.loads(lease)["spec"].get("holderIdentity")
 
     return until(holder).rsplit(".", 1)[0]
 
 
 def metrics():
-    return kubectl("get", "--raw", f"/api/v1/namespaces/{SYSTEM}/pods/{leader()}:9090/proxy/metrics").stdout
+    return fetch(f"/api/v1/namespaces/{SYSTEM}/pods/{leader()}:9090/proxy/metrics")
 
 
 def metric(name, **labels):
@@ -147,7 +166,7 @@ def operator_log():
 
 def runner_pods(**labels):
     selector = ",".join(["loadline.dev/operator"] + [f"loadline.dev/{key}={value}" for key, value in labels.items()])
-    return get("-n", SANDBOXES, "pods", "-l", selector)["items"]
+    return json.loads(fetch(f"/api/v1/namespaces/{SANDBOXES}/pods?labelSelector={selector}"))["items"]
 
 
 def pod_of(run):
@@ -188,16 +207,30 @@ def await_new_leader():
 
 
 @contextmanager
-def upgraded(*arguments):
-    """Upgrades the release with these Helm arguments, and puts its values back afterwards."""
+def restored():
+    """Puts the release's values back afterwards."""
     values = helm("get", "values", "loadline", "-o", "json").stdout
     try:
-        notes = helm("upgrade", "loadline", CHART, *arguments).stdout
-        await_new_leader()
-        yield notes
+        yield
     finally:
         helm("upgrade", "--install", "loadline", CHART, "--reset-values", "-f", "-", stdin=values)
         await_warm()
+
+
+@contextmanager
+def upgraded(*arguments):
+    with restored():
+        notes = helm("upgrade", "loadline", CHART, *arguments).stdout
+        await_new_leader()
+        yield notes
+
+
+@contextmanager
+def uninstalled():
+    with restored():
+        helm("uninstall", "loadline", "--wait")
+        until(lambda: kubectl("get", "namespace", SANDBOXES, check=False).returncode)
+        yield
 
 
 def with_values(*settings):

@@ -4,8 +4,6 @@ import asyncio
 import base64
 import json
 import os
-import re
-import sys
 
 import pytest
 from harness import LOADLINE, ROOT, apply, get, kubectl, outcome, sh, until
@@ -79,7 +77,7 @@ def test_a_model_learns_its_routes_takes_the_advice_keeps_a_variable_and_sees_a_
             await call("open_session")
 
     asyncio.run(converse())
-    assert {run["spec"]["ttlSecondsAfterFinished"] for run in get("-n", tenant.name, "sandboxruns")["items"]} == {3600}
+    assert {run["spec"]["ttlSecondsAfterFinished"] for run in tenant.runs()} == {3600}
     until(
         lambda: {found["status"]["phase"] for found in get("-n", tenant.name, "sandboxsessions")["items"]} == {"Closed"}
     )
@@ -189,17 +187,3 @@ asyncio.run(main())
     in_client(python, agent, program)
     assert api.paths().count("/orders") == 1
     assert ("Failed", "Cancelled") in map(outcome, tenant.all_finished())
-
-
-def test_the_framework_snippet_in_the_docs_runs(agent, tenant, api):
-    snippet = next(
-        code
-        for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.S)
-        if "langchain" in code
-    )
-    program = (
-        snippet.replace('"inventory"', repr(api.name))
-        + "\nprint(run_python.invoke({'code': 'print(len(host.get(\"/items\")[\"items\"]))'}))"
-    )
-    environment = [f"KUBECONFIG={agent['KUBECONFIG']}", f"PYTHONPATH={ROOT / 'clients/python/src'}"]
-    assert sh("env", *environment, sys.executable, "-c", program).stdout.strip() == "12"

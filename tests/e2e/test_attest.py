@@ -136,18 +136,15 @@ def test_it_catches_up_in_order_and_ttls_wait_for_it(tenant, public_key):
         single = tenant.run("1", "process", ttlSecondsAfterFinished=0)["metadata"]["name"]
         # A refused run has nothing to sign, so it goes at once. It shows that the collector has been round.
         tenant.submit("1", "vm", ttlSecondsAfterFinished=1)
-        until(
-            lambda: {run["metadata"]["name"] for run in get("-n", tenant.name, "sandboxruns")["items"]}
-            == {*"abc", single}
-        )
+        until(lambda: {run["metadata"]["name"] for run in tenant.runs()} == {*"abc", single})
     finally:
         scale_attester(1)
-    until(lambda: len(get("-n", tenant.name, "sandboxruns")["items"]) == 3)
+    until(lambda: len(tenant.runs()) == 3)
     unclosed = verify(public_key, sh(ATTEST, "export", "-n", tenant.name, "--session", name).stdout)
     assert unclosed.returncode == 3 and "not proven complete" in unclosed.stderr
 
     tenant.patch(name, SESSION, closed=True)
-    until(lambda: not get("-n", tenant.name, "sandboxruns")["items"])
+    until(lambda: not tenant.runs())
     lines = [
         line
         for line in kubectl("-n", HOME, "logs", "deployment/loadline-attest").stdout.splitlines()

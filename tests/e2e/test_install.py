@@ -1,5 +1,7 @@
 """The chart, and configurations other than the one that `deploy` installs."""
 
+from pathlib import Path
+
 import pytest
 import yaml
 from harness import (
@@ -8,17 +10,20 @@ from harness import (
     SANDBOXES,
     SYSTEM,
     apply,
+    await_new_leader,
     get,
     helm,
     image_tag,
     kubectl,
     metric,
     outcome,
+    restored,
     runner_pods,
+    sh,
+    stdout,
     unique,
     until,
     upgraded,
-    with_values,
 )
 from test_runs import ONE_CALL
 
@@ -36,7 +41,13 @@ def test_a_runtime_class_that_runs_runc_never_gives_kernel(tenant, api):
     impostor = unique("gvisor")
     apply({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": impostor}, "handler": "runc"})
     # With runc listed as a gVisor handler, only the probe inside the pod can tell.
-    with with_values(f"tiers.kernel.runtimeClassName={impostor}", "tiers.kernel.handlers={runc}"):
+    settings = f"tiers.kernel.runtimeClassName={impostor},tiers.kernel.handlers={{runc}}"
+    with restored():
+        helm("upgrade", "loadline", CHART, "--reuse-values", "--set", settings)
+        # The old pool may still serve it. gVisor calls itself Linux 4.4.0.
+        at_once = tenant.run("import os; print(os.uname().release)", "kernel", runtime="python")
+        assert outcome(at_once) == ("Refused", "InsufficientIsolation") or stdout(at_once) == "4.4.0\n"
+        await_new_leader()
         for tier in ["kernel", None]:
             run = tenant.run(ONE_CALL, tier, grantProfile=api.name)
             assert outcome(run) == ("Refused", "InsufficientIsolation")
@@ -44,6 +55,11 @@ def test_a_runtime_class_that_runs_runc_never_gives_kernel(tenant, api):
         assert (api.seen, metric("loadline_pool_failing", tier="kernel") > 0) == ([], True)
         assert tenant.run("1", "container")["status"]["isolation"] == "container"
     kubectl("delete", "runtimeclass", impostor)
+
+
+def test_the_operator_loads_the_guest_that_its_image_has_compiled():
+    pid = sh("pgrep", "--newest", "--full", "^/loadline-operator").stdout.strip()
+    assert ".cwasm" in Path(f"/proc/{pid}/maps").read_text()
 
 
 def test_two_renders_are_identical_and_the_chart_lints():

@@ -19,6 +19,7 @@ from harness import (
     SANDBOXES,
     SYSTEM,
     Tenant,
+    api_client,
     apply,
     await_new_leader,
     await_only_warm_pods,
@@ -35,13 +36,13 @@ from harness import (
     runner_pods,
     sh,
     stdout,
+    uninstalled,
     unique,
     until,
     upgraded,
     with_values,
 )
 from kubernetes.client import CustomObjectsApi
-from kubernetes.config import new_client_from_config
 from test_runs import HOLD
 from test_sessions import SESSION, closed, open_session
 
@@ -152,6 +153,7 @@ class TestWithTwoReplicas:
         record = tenant.finished(lost)["status"]["record"]
         assert (record["reason"], record["sequence"]) == ("OperatorRestarted", 1)
         assert stdout(tenant.run("kept", session=idle)) == "42\n"
+        until(lambda: metric("loadline_pool_sandboxes", state="busy") == 1)
         assert closed(tenant, busy)["record"]["lastSha256"] == record["sha256"]
         assert closed(tenant, embedded)["reason"] == "OperatorRestarted"
         tenant.patch(idle, SESSION, closed=True)
@@ -171,8 +173,13 @@ class TestWithTwoReplicas:
             number = 0
             while not is_done.wait(0.7):
                 apply(order(load, api, number := number + 1, "container", 1500), verb="create")
+                images.update(images_of_pods())
 
-        sender = threading.Thread(target=keep_sending)
+        def images_of_pods():
+            statuses = {pod["metadata"]["uid"]: pod["status"].get("containerStatuses", []) for pod in runner_pods()}
+            return {uid: found[1]["imageID"] for uid, found in statuses.items() if found and found[1]["imageID"]}
+
+        images, sender = {}, threading.Thread(target=keep_sending)
         sender.start()
         try:
             until(api.paths)
@@ -185,7 +192,9 @@ class TestWithTwoReplicas:
             sender.join()
         runs = load.all_finished()
         assert set(check_at_most_once(runs, api)) == {("Succeeded", "Completed")}
-        assert len({run["status"]["record"]["imageDigest"] for run in runs}) == 2
+        seen = [record for run in runs if (record := run["status"]["record"])["sandboxUid"] in images]
+        assert all(images[record["sandboxUid"]].endswith(record["imageDigest"]) for record in seen)
+        assert len({record["imageDigest"] for record in seen}) == 2
         for name, first in zip(sessions, firsts, strict=True):
             run = tenant.run("kept", session=name)
             assert (stdout(run), run["status"]["record"]["previousSha256"]) == ("42\n", first["sha256"])
@@ -194,7 +203,7 @@ class TestWithTwoReplicas:
 
 def test_a_flood_from_one_namespace_holds_another_up_for_one_sandbox_at_most(tenant):
     # kubectl sends one request at a time, which is too slow to be a flood.
-    flooder, client = Tenant(), CustomObjectsApi(new_client_from_config())
+    flooder, client = Tenant(), CustomObjectsApi(api_client())
     runs = "loadline.dev", "v1alpha1", flooder.name, "sandboxruns"
     flood = [flooder.manifest("1", "container") for _ in range(FLOOD_RUNS)]
     with ThreadPoolExecutor(10) as pool:
@@ -238,9 +247,9 @@ def test_a_run_that_does_not_decode_stops_no_other(tenant):
 
     patch_schema(op="add", value={"type": "boolean"})
     try:
-        manifest = tenant.manifest("1", "process", future=True)
-        until(lambda: apply(manifest, verb="create", check=False).returncode == 0)
-        assert outcome(tenant.finished(manifest["metadata"]["name"])) == ("Refused", "InvalidRequest")
+        until(lambda: apply(tenant.manifest("1", "process", future=True), verb="create", check=False).returncode == 0)
+        # For a few seconds, a watch that was already open still prunes the new field.
+        until(lambda: outcome(tenant.run("1", "process", future=True)) == ("Refused", "InvalidRequest"))
         assert outcome(tenant.run("1", "process"))[0] == "Succeeded"
     finally:
         patch_schema(op="remove")
@@ -338,7 +347,7 @@ class TestWithOddPools:
 
     def test_a_namespace_is_held_to_its_limits(self, odd_pools, tenant, api):
         def phases():
-            return Counter(map(outcome, get("-n", tenant.name, "sandboxruns")["items"]))
+            return Counter(map(outcome, tenant.runs()))
 
         for count, expected in [
             (4, {("Running", "Running"): 4}),
@@ -390,17 +399,8 @@ def test_no_role_writes_a_status_and_the_built_in_roles_see_nothing(tenant):
 
 
 def test_an_uninstall_leaves_no_sandbox_and_keeps_what_users_stored(tenant):
-    name, values = (
-        tenant.run("1", "container")["metadata"]["name"],
-        helm("get", "values", "loadline", "-o", "json").stdout,
-    )
-    session = open_session(tenant, "container")
-    try:
-        helm("uninstall", "loadline", "--wait")
+    name, session = tenant.run("1", "container")["metadata"]["name"], open_session(tenant, "container")
+    with uninstalled():
         until(lambda: not get("pods", "-A", "-l", "app.kubernetes.io/name=loadline")["items"])
         assert tenant.get(name)["status"]["phase"] in FINAL
-    finally:
-        until(lambda: kubectl("get", "namespace", SANDBOXES, check=False).returncode)
-        helm("install", "loadline", CHART, "-f", "-", stdin=values)
-        await_warm()
     assert closed(tenant, session)["reason"] == "SandboxLost"

@@ -197,7 +197,7 @@ def test_only_a_run_with_a_ttl_is_deleted(tenant):
     kept, edited = (tenant.run("1", "process")["metadata"]["name"] for _ in range(2))
     tenant.submit("1", "process", ttlSecondsAfterFinished=0)
     tenant.patch(edited, ttlSecondsAfterFinished=1)
-    until(lambda: [run["metadata"]["name"] for run in get("-n", tenant.name, "sandboxruns")["items"]] == [kept])
+    until(lambda: [run["metadata"]["name"] for run in tenant.runs()] == [kept])
 
 
 def test_busy_guests_in_the_operator_hold_up_no_other_run(tenant):

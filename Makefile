@@ -1,4 +1,4 @@
-.PHONY: test e2e live-test fault-test fuzz bench lint images kind dist crds wasm
+.PHONY: test e2e live-test fault-test fresh-test fuzz bench lint images kind dist crds wasm
 
 # No cluster and no root.
 test:
@@ -16,6 +16,10 @@ live-test:
 # The long form of the fault and flood tests in `make e2e`.
 fault-test:
 	FAULT_RUNS=300 FLOOD_RUNS=2000 tests/e2e/run -s -k "no_fault or a_flood_from"
+
+# The docs' build and install commands, the Dockerfile from source and the packaged chart, from a fresh clone.
+fresh-test:
+	tests/fresh-clone
 
 fuzz:
 	tests/fuzz/run

@@ -128,6 +128,9 @@ with client.session(runtime="python", min_isolation="container") as session:
     assert session.run("a * 7").stdout == "42\\n"
     assert session.run(PLOT, artifacts=["plot.png"]).artifacts["plot.png"].startswith(b"\\x89PNG")
     assert not session.run("1 / 0").ok
+if not (child := os.fork()):
+    os._exit(client.run("console.log(1)", min_isolation="process").stdout != "1\\n")
+assert os.waitpid(child, 0)[1] == 0
 
 async def main():
     client = loadline.AsyncClient()

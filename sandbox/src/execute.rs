@@ -1,9 +1,9 @@
 //! The conversation with a sandbox, written once for every provider. Nothing that it says is trusted.
 
-use futures::{SinkExt, StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, SinkExt, Stream, StreamExt, stream::FuturesUnordered};
 use loadline_broker::{Broker, Share};
 use loadline_wire::{Bytes, CALL_WINDOW, Call, Denial, Ending, Frame, FrameError, Head, Inward, Outward};
-use tokio::{sync::Mutex, task::yield_now};
+use tokio::sync::{Mutex, Notify};
 
 use crate::{captured::Captured, provider::Link};
 
@@ -40,8 +40,34 @@ pub async fn converse(
 ) -> Result<Ending, String> {
     let Link { reader, writer } = link;
     writer.send_all(&mut futures::stream::iter(opening).map(Ok)).await.map_err(|error| error.to_string())?;
-    let (writer, requests) = (&Mutex::new(writer), Share::new(Outward::MAX_BODY));
-    let mut calls = FuturesUnordered::new();
+    let (writer, unflushed) = (&Mutex::new(writer), &Notify::new());
+    // If the stream has broken, the reader says so.
+    let send = move |reply| async move {
+        let _ = writer.lock().await.feed(reply).await;
+        unflushed.notify_one();
+    };
+    // Replies that arrive together go in one write. No call waits for it, or it would count against the window after
+    // the guest has had its reply.
+    let flushing = async {
+        loop {
+            unflushed.notified().await;
+            let _ = writer.lock().await.flush().await;
+        }
+    };
+    tokio::select! {
+        biased;
+        ended = attend(reader, broker, captured, send) => ended,
+        never = flushing => never,
+    }
+}
+
+async fn attend<Sent: Future<Output = ()>>(
+    reader: &mut (impl Stream<Item = Result<Frame<Outward>, FrameError>> + Unpin),
+    broker: &Broker,
+    captured: &mut Captured,
+    send: impl Fn(Frame<Inward>) -> Sent + Copy,
+) -> Result<Ending, String> {
+    let (mut calls, requests) = (FuturesUnordered::new(), Share::new(Outward::MAX_BODY));
     loop {
         let frame = tokio::select! {
             biased;
@@ -61,17 +87,7 @@ pub async fn converse(
             }
             Heard::Attempt(id, attempt) => broker.call(id, attempt),
         };
-        let has_company = !calls.is_empty();
-        calls.push(async move {
-            let reply = reply.await;
-            // If the stream has broken, the reader says so.
-            let _ = writer.lock().await.feed(reply).await;
-            // Replies that arrive together then go in one write.
-            if has_company {
-                yield_now().await;
-            }
-            let _ = writer.lock().await.flush().await;
-        });
+        calls.push(reply.then(send));
     }
 }
 

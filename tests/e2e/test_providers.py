@@ -112,6 +112,14 @@ def test_large_bodies_cross_both_ways_at_once(granted):
     assert stdout(granted(code)) == "true\n"
 
 
+def test_a_full_window_of_large_calls_keeps_moving(granted):
+    code = """
+        const sent = "y".repeat(60000);
+        console.log((await Promise.all(Array.from({ length: 200 }, () => host.post("/orders", sent)))).length);
+    """
+    assert stdout(granted(code)) == "200\n"
+
+
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_random_numbers_differ_between_runs(tenant, provider):
     assert len({stdout(run_on(provider, tenant.manifest("console.log(Math.random())"))) for _ in range(2)}) == 2

@@ -27,7 +27,7 @@ const CALL_BATCH_BYTES: usize = 8 << 10;
 pub struct Port {
     pub outside: Box<dyn Outside>,
     input: RefCell<BytesMut>,
-    /// Calls made while replies are still waiting in `input`. They go out in one write.
+    /// GETs made while replies still wait in `input`, which go out together. A call that has an effect never waits.
     output: RefCell<BytesMut>,
     /// What stdout and stderr may still send.
     room: [Cell<usize>; 2],
@@ -117,7 +117,7 @@ impl Port {
             return Ok(());
         }
         frame.encode(&mut self.output.borrow_mut())?;
-        let can_wait = matches!(frame.head, Outward::Call(_))
+        let can_wait = matches!(&frame.head, Outward::Call(call) if call.method == "GET")
             && !self.input.borrow().is_empty()
             && self.output.borrow().len() < CALL_BATCH_BYTES;
         if !can_wait {

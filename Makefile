@@ -30,8 +30,9 @@ bench:
 lint:
 	scripts/lint
 
+# BUILD_FLAGS go to `docker build`.
 images:
-	scripts/build-images
+	scripts/build-images $(BUILD_FLAGS)
 
 kind:
 	scripts/kind

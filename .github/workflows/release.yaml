@@ -48,7 +48,9 @@ jobs:
         with: {path: dist/release, merge-multiple: true}
       - name: Check the tag and the prefix
         run: |
-          grep -Fx "appVersion: ${GITHUB_REF_NAME#v}" charts/loadline/Chart.yaml
+          version=${GITHUB_REF_NAME#v}
+          for field in version appVersion; do grep -Fx "$field: $version" charts/loadline/Chart.yaml; done
+          for file in Cargo.toml clients/python/pyproject.toml; do grep -Fx "version = \"$version\"" "$file"; done
           test -n "$PREFIX"
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - run: make images

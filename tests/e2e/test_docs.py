@@ -34,7 +34,7 @@ from standins.e2b_service import E2b
 
 PAGES = {page.stem: page.read_text() for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 # .ci/run calls the first two, the GitHub workflow the third, and `make fresh-test` the rest.
-RUN_ELSEWHERE = re.compile(r"^(make (test|e2e|kind)|cargo install|pip install)\b.*", re.M)
+RUN_ELSEWHERE = re.compile(r"^(make (test|e2e|kind)|cargo run -- run|cargo install|pip install)\b.*", re.M)
 REGISTRY = "localhost:5000"
 
 
@@ -98,8 +98,8 @@ def test_the_manifests_apply_and_their_runs_succeed(tenant):
 
 
 def test_the_command(follow):
-    printed = "".join(map(follow, [blocks("README", "sh")[0], *blocks("command", "sh")]))
-    assert printed.splitlines().count("six times seven is 42") == 3
+    printed = "".join(map(follow, blocks("command", "sh")))
+    assert printed.splitlines().count("six times seven is 42") == 2
     assert "isolation: kernel" in printed and ": same" in printed and "Wrote report.html" in printed
 
 
@@ -127,10 +127,9 @@ def test_the_python_client_the_framework_tool_and_the_mcp_settings(follow, inven
 
 
 @pytest.fixture
-def registry(tmp_path):
-    """It also gives the stand-in base images the names that the Dockerfile asks for."""
-    for name, image in re.findall(r"^ARG (PYTHON|NODE)_IMAGE=(.*)", (ROOT / "Dockerfile").read_text(), re.M):
-        sh("docker", "tag", f"localhost/base-{name.lower()}", image)
+def registry(tmp_path, monkeypatch):
+    bases = "--build-arg PYTHON_IMAGE=localhost/base-python --build-arg NODE_IMAGE=localhost/base-node"
+    monkeypatch.setenv("BUILD_FLAGS", f"--network none {bases}")
     settings = {"storage": {"filesystem": {"rootdirectory": str(tmp_path / "images")}}, "http": {"addr": REGISTRY}}
     (tmp_path / "registry.yaml").write_text(yaml.safe_dump({"version": 0.1, **settings}))
     with subprocess.Popen(
@@ -146,9 +145,9 @@ def bare_cluster():
     with uninstalled():
         kubectl("delete", "namespace", "loadline-attest")
         yield
-        kubectl("-n", SYSTEM, "delete", "secret/loadline-e2b", "configmap/loadline-allowance")
+        kubectl("-n", SYSTEM, "delete", "secret/loadline-e2b", "configmap/loadline-allowance", "--ignore-not-found")
         kubectl("-n", SYSTEM, "delete", "configmap/loadline-attest-public-key")
-        kubectl("-n", "loadline-attest", "delete", "secret/loadline-attest-key")
+        kubectl("-n", "loadline-attest", "delete", "secret/loadline-attest-key", "--ignore-not-found")
         sh(ROOT / "tests/e2e/attester-key")
 
 

@@ -5,7 +5,7 @@ import json
 import socket
 
 import pytest
-from harness import LOADLINE, NODE, ROOT, outcome, sh, stdout, until
+from harness import LOADLINE, NODE, ROOT, VERSION, outcome, sh, stdout, until
 from test_providers import run_on
 from test_sessions import run_in_session
 
@@ -290,7 +290,7 @@ def test_a_runtime_that_a_tier_lacks_is_placed_higher_or_refused(tenant):
 
 def test_an_image_of_ones_own_needs_one_copy_line(tmp_path):
     (tmp_path / "Dockerfile").write_text(
-        "FROM localhost/base-node\nCOPY --from=localhost/loadline:0.1.0 /loadline-runner /\n"
+        f"FROM localhost/base-node\nCOPY --from=localhost/loadline:{VERSION} /loadline-runner /\n"
     )
     sh("docker", "build", "--quiet", "--tag", "localhost/own", tmp_path)
     flags = ["--local", "docker", "--image", "localhost/own", "--runtime", "perl", "-"]

@@ -204,7 +204,8 @@ impl Attendant {
                 Ok(mut sandbox) => {
                     let runtime = held.stored.object.spec.runtime.as_deref().unwrap_or(DEFAULT_RUNTIME);
                     let mut pools = self.context.site.pools.iter();
-                    let pool = pools.find(|pool| pool.offer.tier == placement.isolation && pool.offer.serves(runtime));
+                    // A pod may prove a higher tier than its pool offers.
+                    let pool = pools.rfind(|pool| pool.offer.tier <= placement.isolation && pool.offer.serves(runtime));
                     self.permits = None;
                     let mut permits = self.tenant.open_session().unwrap_or_default();
                     permits.extend(pool.and_then(|pool| pool.count_in(&mut sandbox)));

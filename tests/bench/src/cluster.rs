@@ -18,6 +18,9 @@ use crate::{
     table::{Sample, timed},
 };
 
+/// For the node to finish starting and removing pods, once the pools are full.
+pub const REST: Duration = Duration::from_millis(500);
+
 pub struct Cluster {
     pub client: Client,
     pub namespace: String,
@@ -67,10 +70,13 @@ impl Cluster {
         done
     }
 
-    /// Waits until the pools are full and the node has finished starting and removing pods.
+    pub fn refill(&self) -> anyhow::Result<()> {
+        output("scripts/await-warm", "").map(drop)
+    }
+
     pub async fn rest(&self) -> anyhow::Result<()> {
-        output("scripts/await-warm", "")?;
-        sleep(Duration::from_millis(500)).await;
+        self.refill()?;
+        sleep(REST).await;
         Ok(())
     }
 

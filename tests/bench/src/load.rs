@@ -32,7 +32,7 @@ pub async fn per_second(count: usize, at_once: usize, sample: impl AsyncFn() -> 
 
 pub async fn steady(cluster: &Cluster) -> anyhow::Result<()> {
     let three_writes = ThreeWrites::new(cluster)?;
-    for (tier, count, per_second) in [("process", 200, 20), ("container", 30, 1), ("kernel", 30, 1)] {
+    for (tier, count, per_second) in [("process", 200, 20), ("container", 20, 1), ("kernel", 20, 1)] {
         let (spec, gap) = (one_liner("javascript", tier), Duration::from_secs(1) / per_second);
         // The floor is sampled halfway between the runs, on a node that is as busy.
         let floor = async {
@@ -85,7 +85,7 @@ pub async fn rate(cluster: &Cluster) -> anyhow::Result<()> {
 }
 
 pub async fn drained(cluster: &Cluster) -> anyhow::Result<()> {
-    const COUNT: usize = 48;
+    const COUNT: usize = 40;
     let (jobs, pods) = (Jobs::new(cluster), BarePods::new(cluster));
     for tier in POD_TIERS {
         let mut rows = vec![];

@@ -1,5 +1,5 @@
-//! `loadline-bench [SECTION...]` prints tables of timings, each beside a baseline from the same run. Every answer is
-//! checked. `make bench` runs it inside the test cluster's network.
+//! `loadline-bench [SECTION...]` prints tables of timings, each beside a baseline from the same run. Every answer of
+//! Loadline is checked. `make bench` runs it inside the test cluster's network.
 
 mod baselines;
 mod calls;

@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -53,9 +53,13 @@ pub async fn stored(cluster: &Cluster) -> anyhow::Result<()> {
     };
     // With a TTL, which makes the operator read each one as it starts.
     let spec = json!({"minimumIsolation": "process", "code": "console.log('x'.repeat(16383))", "ttlSecondsAfterFinished": 9999});
+    let fill = async || {
+        ensure!(cluster.run(&spec).await?.len() == 16 << 10);
+        Ok(())
+    };
     restart().await?;
     for (more, total) in [(0, 0), (1000, 1000), (9000, 10_000)] {
-        per_second(more, 16, async || timed(cluster.run(&spec)).await).await?;
+        per_second(more, 16, async || timed(fill()).await).await?;
         cluster.signed().await?;
         let before = operator_peak()?;
         restart().await?;

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use crate::{
     baselines::{Jobs, ThreeWrites},
-    cluster::Cluster,
+    cluster::{Cluster, REST},
     process::{LOADLINE, PythonClient, output},
     specs::{POD_TIERS, TIERS, largest, one_liner},
     table::{PACE, Race, Sample},
@@ -20,7 +20,7 @@ fn fresh<'a>(race: &mut Race<'a>, cluster: &'a Cluster, runtime: &str, tiers: &[
         race.row(format!("`{runtime}`, {tier}"), async move || {
             let time = cluster.answer(&spec).await?;
             if is_pod {
-                cluster.rest().await?;
+                cluster.refill()?;
             }
             Ok(time)
         });
@@ -38,16 +38,16 @@ async fn beside_three_writes(
     let mut race = Race::default();
     race.row("Three writes", async || three_writes.once(&same_spec).await);
     runtimes.iter().for_each(|(runtime, tiers)| fresh(&mut race, cluster, runtime, tiers, spec));
-    race.run(&format!("{title}, warm pool"), rounds, PACE).await
+    race.run(&format!("{title}, warm pool"), rounds, REST).await
 }
 
 pub async fn warm(cluster: &Cluster) -> anyhow::Result<()> {
-    beside_three_writes(cluster, "One line", 30, &[("javascript", &TIERS)], one_liner).await
+    beside_three_writes(cluster, "One line", 50, &[("javascript", &TIERS)], one_liner).await
 }
 
 pub async fn runtimes(cluster: &Cluster) -> anyhow::Result<()> {
     let runtimes = [("typescript", &TIERS[..]), ("node", &POD_TIERS)];
-    beside_three_writes(cluster, "One line in other runtimes", 5, &runtimes, one_liner).await
+    beside_three_writes(cluster, "One line in other runtimes", 3, &runtimes, one_liner).await
 }
 
 pub async fn large(cluster: &Cluster) -> anyhow::Result<()> {
@@ -65,7 +65,7 @@ pub async fn python(cluster: &Cluster) -> anyhow::Result<()> {
     rival.sample(&line)?;
     let mut race = beside_rival();
     fresh(&mut race, cluster, "python", &POD_TIERS, one_liner);
-    race.run("One line of Python in a fresh pod, warm pool", 9, PACE).await?;
+    race.run("One line of Python in a fresh pod, warm pool", 9, REST).await?;
 
     let session = |arguments: String| output(&format!("{LOADLINE} session {arguments} -n {}", cluster.namespace), "");
     let mut race = beside_rival();

@@ -8,7 +8,9 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from urllib.parse import parse_qs, urlsplit
 
-IMAGE = "localhost/loadline-python:0.1.0"
+from harness import VERSION
+
+IMAGE = f"localhost/loadline-python:{VERSION}"
 PAGE_SIZE = 2
 
 

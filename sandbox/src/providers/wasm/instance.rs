@@ -1,7 +1,6 @@
 //! One instance of the guest. Its imports are a stream and two clocks: no files, no network, no WASI.
 
 use std::{
-    hint::black_box,
     io::{self, Read, Write},
     os::unix::net::UnixStream,
     sync::{
@@ -22,10 +21,6 @@ use crate::providers::MemoryMib;
 /// Enough that QuickJS meets its own stack limit first, and throws an error that a script can read.
 pub const WASM_STACK: usize = 32 << 20;
 pub const THREAD_STACK: usize = WASM_STACK + (1 << 20);
-
-/// The snapshot's heap, which is at the end of its memory.
-const HEAP_BYTES: usize = 256 << 10;
-const PAGE_BYTES: usize = 4 << 10;
 
 /// As for SIGABRT.
 const TRAP_EXIT_CODE: u8 = 134;
@@ -97,10 +92,9 @@ fn run(guest: &InstancePre<Host>, host: Host, stop: Arc<AtomicBool>) {
     store.epoch_deadline_callback(move |_| {
         Ok(if stop.load(Ordering::SeqCst) { UpdateDeadline::Interrupt } else { UpdateDeadline::Continue(1) })
     });
-    let served = guest.instantiate(&mut store).and_then(|instance| {
-        instance.get_memory(&mut store, "memory").into_iter().for_each(|memory| own_heap(memory.data_mut(&mut store)));
-        instance.get_typed_func::<(), ()>(&mut store, "serve")?.call(&mut store, ())
-    });
+    let served = guest
+        .instantiate(&mut store)
+        .and_then(|instance| instance.get_typed_func::<(), ()>(&mut store, "serve")?.call(&mut store, ()));
 
     // A guest that halted has reported its own ending.
     let ending = match served {
@@ -113,11 +107,6 @@ fn run(guest: &InstancePre<Host>, host: Host, stop: Arc<AtomicBool>) {
     {
         let _ = store.data_mut().stream.write_all(&bytes);
     }
-}
-
-/// Even one line writes to most pages of the heap. Writing them now takes those faults before the code comes.
-fn own_heap(memory: &mut [u8]) {
-    memory.iter_mut().rev().take(HEAP_BYTES).step_by(PAGE_BYTES).for_each(|byte| *byte = black_box(*byte));
 }
 
 impl ResourceLimiter for Host {

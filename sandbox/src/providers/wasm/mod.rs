@@ -7,7 +7,6 @@ mod instance;
 mod threads;
 
 use std::{
-    io, mem,
     os::unix::net::UnixStream,
     path::Path,
     sync::{
@@ -19,7 +18,6 @@ use std::{
 use async_trait::async_trait;
 use instance::Host;
 use loadline_api::{Refusal, RefusalReason::EnvironmentUnavailable, Tier};
-use parking_lot::Mutex;
 use wasmtime::{Engine, InstancePre};
 
 use super::MemoryMib;
@@ -31,9 +29,6 @@ use crate::{
 pub struct WasmProvider {
     guest: InstancePre<Host>,
     memory: MemoryMib,
-    /// A fresh instance, made while the last one ran. A process that opens only one sandbox makes none.
-    spare: Mutex<Option<Sandbox>>,
-    has_opened: AtomicBool,
 }
 
 impl WasmProvider {
@@ -42,23 +37,7 @@ impl WasmProvider {
         let guest = compile::module(cache).and_then(|module| instance::link(&module));
         let guest =
             guest.map_err(|error| EnvironmentUnavailable.because(format!("wasmtime cannot run here: {error:#}")))?;
-        Ok(Self { guest, memory, spare: Mutex::default(), has_opened: AtomicBool::default() })
-    }
-
-    fn start(&self) -> io::Result<Sandbox> {
-        let held = Held { engine: self.guest.module().engine().clone(), stop: Arc::default() };
-        let (ours, theirs) = UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        instance::spawn(self.guest.clone(), theirs, self.memory, held.stop.clone())?;
-        let (reader, writer) = tokio::net::UnixStream::from_std(ours)?.into_split();
-        let proof = Proof {
-            provider: "wasm",
-            tier: Tier::Process,
-            evidence: [("engine".to_owned(), "wasmtime".to_owned())].into(),
-            image_digest: format!("sha256:{}", compile::DIGEST),
-            uid: uuid::Uuid::new_v4().to_string(),
-        };
-        Ok(Sandbox::new(proof, Link::new(reader, writer), held))
+        Ok(Self { guest, memory })
     }
 }
 
@@ -69,11 +48,25 @@ impl Provider for WasmProvider {
     }
 
     async fn open(&self, _: &Order) -> Result<Sandbox, OpenError> {
-        let next = self.has_opened.swap(true, Ordering::Relaxed).then(|| self.start().ok()).flatten();
-        let spare = mem::replace(&mut *self.spare.lock(), next);
-        spare
-            .map_or_else(|| self.start(), Ok)
-            .map_err(|error| OpenError::Passing(format!("cannot start a guest: {error}")))
+        let held = Held { engine: self.guest.module().engine().clone(), stop: Arc::default() };
+        let start = || {
+            let (ours, theirs) = UnixStream::pair()?;
+            ours.set_nonblocking(true)?;
+            instance::spawn(self.guest.clone(), theirs, self.memory, held.stop.clone())?;
+            tokio::net::UnixStream::from_std(ours)
+        };
+        let (reader, writer) =
+            start().map_err(|error| OpenError::Passing(format!("cannot start a guest: {error}")))?.into_split();
+        let evidence = [("engine".to_owned(), "wasmtime".to_owned())].into();
+        let uid = uuid::Uuid::new_v4().to_string();
+        let proof = Proof {
+            provider: "wasm",
+            tier: Tier::Process,
+            evidence,
+            image_digest: format!("sha256:{}", compile::DIGEST),
+            uid,
+        };
+        Ok(Sandbox::new(proof, Link::new(reader, writer), held))
     }
 }
 

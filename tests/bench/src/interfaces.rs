@@ -17,7 +17,7 @@ pub async fn measure(cluster: &Cluster) -> anyhow::Result<()> {
         clients.push((name, client));
     }
     for (size, rounds, mut spec) in [
-        ("One line", 60, one_liner("javascript", "process")),
+        ("One line", 100, one_liner("javascript", "process")),
         ("The largest input", 9, largest("javascript", "process")),
     ] {
         // As the clients set it.
@@ -41,7 +41,7 @@ pub async fn measure(cluster: &Cluster) -> anyhow::Result<()> {
             })
             .await
         });
-        race.run(&format!("{size} at process, from a ready instance, by interface"), rounds, PACE).await?;
+        race.run(&format!("{size} at process, by interface"), rounds, PACE).await?;
     }
     Ok(())
 }

@@ -32,8 +32,9 @@ pub async fn per_second(count: usize, at_once: usize, sample: impl AsyncFn() -> 
 
 pub async fn steady(cluster: &Cluster) -> anyhow::Result<()> {
     let three_writes = ThreeWrites::new(cluster)?;
-    for (tier, count, per_second) in [("process", 200, 20), ("container", 20, 1), ("kernel", 20, 1)] {
-        let (spec, gap) = (one_liner("javascript", tier), Duration::from_secs(1) / per_second);
+    // Each rate is under half of what the node sustains.
+    for (tier, count, gap_millis) in [("process", 100, 100), ("container", 15, 2000), ("kernel", 12, 4000)] {
+        let (spec, gap) = (one_liner("javascript", tier), Duration::from_millis(gap_millis));
         // The floor is sampled halfway between the runs, on a node that is as busy.
         let floor = async {
             sleep(gap / 2).await;
@@ -41,7 +42,7 @@ pub async fn steady(cluster: &Cluster) -> anyhow::Result<()> {
         };
         let (floor, ours) = tokio::try_join!(floor, spaced(count, gap, async || cluster.answer(&spec).await))?;
         let rows = [("Three writes".into(), floor), ("`javascript`".into(), ours)];
-        print(&format!("{per_second} a second at {tier}, warm pool"), rows);
+        print(&format!("One every {gap:?} at {tier}, warm pool"), rows);
         cluster.rest().await?;
     }
     Ok(())

@@ -19,11 +19,14 @@ use cluster::Cluster;
 
 /// Those that leave many objects behind, and so slow the API server, come last.
 const SECTIONS: &str =
-    "warm python runtimes interfaces large calls waiting local embedded verify cold steady burst drained rate stored";
+    "warm python runtimes interfaces large calls waiting local verify cold steady burst drained rate stored";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let asked = std::env::args().skip(1).reduce(|all, next| format!("{all} {next}"));
+    if asked.as_deref() == Some("embedded") {
+        return local::embedded().await;
+    }
     let cluster = Cluster::enter().await?;
     let measured = async {
         for section in asked.as_deref().unwrap_or(SECTIONS).split(' ') {
@@ -37,7 +40,6 @@ async fn main() -> anyhow::Result<()> {
                 "calls" => calls::measure(&cluster).await?,
                 "waiting" => memory::waiting_pod()?,
                 "local" => local::measure().await?,
-                "embedded" => local::embedded().await?,
                 "verify" => verify::measure().await?,
                 "cold" => runs::cold(&cluster).await?,
                 "steady" => load::steady(&cluster).await?,
@@ -45,7 +47,7 @@ async fn main() -> anyhow::Result<()> {
                 "drained" => load::drained(&cluster).await?,
                 "rate" => load::rate(&cluster).await?,
                 "stored" => memory::stored(&cluster).await?,
-                _ => bail!("the sections are: {SECTIONS}"),
+                _ => bail!("the sections are: {SECTIONS}; or embedded alone"),
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::{fs, time::Duration};
 
 use anyhow::{Context, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
@@ -14,34 +14,33 @@ use crate::{
     table::{PACE, figure, millis, timed},
 };
 
-/// The processes of a runc pod are visible from the node.
-fn newest(command: &str) -> anyhow::Result<f64> {
-    Ok(output(&format!("pgrep --newest --full ^{command}"), "")?.trim().parse()?)
-}
-
-fn field(pid: f64, file: &str, name: &str) -> anyhow::Result<f64> {
-    let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
-    let value = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());
-    value.with_context(|| format!("no {name} in {file}"))
-}
-
+/// As the kubelet reports it, which is what `kubectl top` shows.
 pub fn waiting_pod() -> anyhow::Result<()> {
-    let guest = newest("/loadline-runner.javascript")?;
-    let processes = [newest("/loadline-sidecar")?, field(guest, "status", "PPid:")?, guest];
-    println!("\n| A waiting JavaScript pod on runc: sidecar, runner and guest | MiB |\n|---|--:|");
-    for (title, name) in [
-        ("Resident, with shared pages counted for each process", "Rss:"),
-        ("With shared pages divided among the pool's pods", "Pss:"),
-    ] {
-        let kib = processes.iter().map(|&pid| field(pid, "smaps_rollup", name)).sum::<anyhow::Result<f64>>()?;
-        println!("| {title} | {} |", figure(kib / 1024.0));
+    let summary: Value =
+        serde_json::from_str(&output("kubectl get --raw /api/v1/nodes/node/proxy/stats/summary", "")?)?;
+    println!("\n| A waiting JavaScript pod | Working set, MiB |\n|---|--:|");
+    for (tier, what) in [("container", "Sidecar and runner on runc"), ("kernel", "The whole pod on gVisor")] {
+        let is_ours = |pod: &&Value| {
+            pod["podRef"]["name"].as_str().is_some_and(|name| name.starts_with(&format!("javascript-{tier}")))
+        };
+        let bytes = |part: &Value| part["memory"]["workingSetBytes"].as_u64().unwrap_or(0);
+        let pods = summary["pods"].as_array().into_iter().flatten().filter(is_ours);
+        let largest = pods.map(|pod| match tier {
+            "container" => pod["containers"].as_array().into_iter().flatten().map(bytes).sum(),
+            _ => bytes(pod),
+        });
+        println!("| {what} | {} |", figure(largest.max().context("no pod is waiting")? as f64 / 1048576.0));
     }
     Ok(())
 }
 
-/// The most memory that the operator has had resident since it started, in MiB.
+/// The most memory that the operator has had resident since it started, in MiB. Its process is visible from the node.
 fn operator_peak() -> anyhow::Result<f64> {
-    Ok(field(newest("/loadline-operator")?, "status", "VmHWM:")? / 1024.0)
+    let pid = output("pgrep --newest --full ^/loadline-operator", "")?;
+    let status = fs::read_to_string(format!("/proc/{}/status", pid.trim()))?;
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<f64>().ok());
+    Ok(kib.context("no VmHWM")? / 1024.0)
 }
 
 pub async fn stored(cluster: &Cluster) -> anyhow::Result<()> {

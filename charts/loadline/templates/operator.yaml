@@ -1,12 +1,3 @@
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: loadline-operator
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "loadline.labels" . | nindent 4 }}
-data:
-  config.yaml: | {{- include "loadline.config" . | nindent 4 }}
----
 # The operator fills it with the key that it shows to runner pods.
 apiVersion: v1
 kind: Secret
@@ -30,7 +21,8 @@ spec:
     metadata:
       labels: {{- include "loadline.operatorLabels" . | nindent 8 }}
       annotations:
-        loadline.dev/config-sha256: {{ include "loadline.config" . | sha256sum | quote }}
+        # In the pod itself, because a kubelet can give a new pod its stale copy of a ConfigMap.
+        loadline.dev/config: | {{- include "loadline.config" . | nindent 10 }}
         {{- with .Values.operator.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -66,7 +58,8 @@ spec:
           secret: {secretName: {{ quote $service.keySecret }}, optional: true}
         {{- end }}{{ end }}
         - name: config
-          configMap: {name: loadline-operator}
+          downwardAPI:
+            items: [{path: config.yaml, fieldRef: {fieldPath: "metadata.annotations['loadline.dev/config']"}}]
 {{- if gt (int .Values.operator.replicas) 1 }}
 ---
 apiVersion: policy/v1

@@ -99,6 +99,8 @@ impl Attendant {
             Ok((sandbox, placement)) => {
                 let _ = held.stored.write(session::opened(&held.stored.object, placement, &held.me)).await;
                 held.sandbox = held.is_ours().then_some(sandbox);
+                // Another operator may have opened it while this one was not leading.
+                self.permits.take_if(|_| !held.is_ours());
             }
             Err(NoStart::Refused(refusal)) => {
                 let _turn = self.tenant.chatter.acquire().await;

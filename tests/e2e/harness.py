@@ -45,12 +45,12 @@ def api_client():
     return new_client_from_config()
 
 
-def fetch(path):
+def fetch(path, check=True):
     """For what the tests poll, since starting kubectl takes a tenth of a second of the cluster's CPU."""
     client = api_client()
     response = client.rest_client.pool_manager.request("GET", client.configuration.host + path, timeout=400)
-    assert response.status == 200, f"{path}: {response.data}"
-    return response.data.decode()
+    assert not check or response.status == 200, f"{path}: {response.data}"
+    return response.status == 200 and response.data.decode()
 
 
 def apply(*resources, verb="apply", check=True):
@@ -152,7 +152,8 @@ def leader():
 
 
 def metrics():
-    return fetch(f"/api/v1/namespaces/{SYSTEM}/pods/{leader()}:9090/proxy/metrics")
+    """An operator can lead before the kubelet has reported its address."""
+    return until(lambda: fetch(f"/api/v1/namespaces/{SYSTEM}/pods/{leader()}:9090/proxy/metrics", check=False))
 
 
 def metric(name, **labels):
